@@ -1,0 +1,1 @@
+"""Flat, MaxText-style configs: their keys, their files and their precedence."""

@@ -1,0 +1,72 @@
+"""Builds a Config from its sources in order of precedence, and writes one back out."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import msgspec
+import yaml
+
+from decode_prof.config import files
+from decode_prof.config.schema import KEYS, MODEL_KEYS, Config
+from decode_prof.config.values import typed, typed_line
+from decode_prof.errors import InputError
+
+Overrides = Sequence[str] | Mapping[str, object]
+
+
+def load(path: str | Path, overrides: Overrides = ()) -> Config:
+    """Rising precedence: defaults, `base_config` parents, the file, `M_<KEY>` variables, the overrides."""
+    values = files.read(files.PACKAGED / "base.yml") | files.read(files.find(path))
+    for key in KEYS:
+        if (variable := f"M_{key.upper()}") in os.environ:
+            values[key] = typed_line(key, os.environ[variable], f"environment variable {variable}")
+    values |= _typed_overrides(overrides)
+    model_keys = {key: value for key in MODEL_KEYS if (value := values.pop(key)) is not None}
+    config = msgspec.convert(values | {"model_keys": model_keys}, Config)
+    _check(config)
+    return config
+
+
+def to_yaml(config: Config) -> str:
+    values = msgspec.to_builtins(config)
+    values |= values.pop("model_keys")
+    return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
+
+
+def _typed_overrides(overrides: Overrides) -> dict[str, object]:
+    if isinstance(overrides, Mapping):
+        plain = {key: str(value) if isinstance(value, Path) else value for key, value in overrides.items()}
+        return {key: typed(key, value, "overrides") for key, value in plain.items()}
+    values = {}
+    for override in overrides:
+        key, equals, text = override.partition("=")
+        if not equals:
+            raise InputError(f"{override!r} is not of the form key=value. Put quotes around a value with spaces.")
+        values[key] = typed_line(key, text, "command line")
+    return values
+
+
+def _check(config: Config) -> None:
+    """The rules that span keys."""
+    if config.generate_steps < 1:
+        raise InputError(
+            f"max_target_length ({config.max_target_length}) includes the padded prompt, so it must exceed "
+            f"max_prefill_predict_length ({config.max_prefill_predict_length})."
+        )
+    if config.profiler and config.skip_first_n_steps_for_profiler >= config.generate_steps:
+        raise InputError(
+            f"skip_first_n_steps_for_profiler ({config.skip_first_n_steps_for_profiler}) skips all "
+            f"{config.generate_steps} generate steps. Lower it, or raise max_target_length."
+        )
+    strategy = config.decode_sampling_strategy
+    if strategy in ("topk", "composite") and config.decode_sampling_top_k < 1:
+        raise InputError(f"decode_sampling_strategy={strategy} needs decode_sampling_top_k of 1 or more.")
+    if strategy in ("nucleus", "composite") and config.decode_sampling_nucleus_p <= 0:
+        raise InputError(f"decode_sampling_strategy={strategy} needs decode_sampling_nucleus_p above 0.")
+    if config.run_name in (".", "..") or {"/", "\\", "\0"} & set(config.run_name):
+        raise InputError(
+            f"run_name ({config.run_name!r}) must be one folder's name; base_output_directory is the path."
+        )
+    if "://" in config.base_output_directory:
+        raise InputError(f"base_output_directory ({config.base_output_directory}) must be a local folder.")

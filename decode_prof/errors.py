@@ -1,0 +1,19 @@
+"""The two errors that reach a user as a message and an exit status."""
+
+
+class DecodeProfError(Exception):
+    """A fault whose message names its cause and its fix."""
+
+    exit_status: int
+
+
+class InputError(DecodeProfError):
+    """A config, model, path or file that cannot be used."""
+
+    exit_status = 2
+
+
+class CaptureError(DecodeProfError):
+    """A capture whose numbers cannot be trusted."""
+
+    exit_status = 3

@@ -1,0 +1,85 @@
+"""The run record, `run.json`: what a run knows that its trace does not."""
+
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from decode_prof import run_folder
+from decode_prof.errors import InputError
+from decode_prof.names import Phase
+
+FORMAT_VERSION = 1
+Status = Literal["running", "complete", "interrupted", "failed"]
+
+
+class Step(msgspec.Struct, frozen=True):
+    phase: Phase
+    step: int  # counted from 0 within its phase
+    capture: str | None  # the folder under plugins/profile that traced it
+    wall_ns: int
+    batch: int | None = None
+    tokens: int | None = None
+    cache_length: int | None = None
+
+
+class Window(msgspec.Struct, frozen=True):
+    """The generate steps that were asked for."""
+
+    steps: int
+    skip: int = 0
+
+
+class Device(msgspec.Struct, frozen=True):
+    id: int
+    platform: str
+    kind: str
+    peak_memory_bytes: int | None = None
+
+
+class Workload(msgspec.Struct, frozen=True):
+    """What the built-in engine ran."""
+
+    model: str
+    random_weights: bool
+    dtype: str
+    weight_dtype: str
+    parameters: int
+    weight_bytes: int
+    cache_bytes: int
+    changed: dict[str, str] = {}  # model keys that differ from the named model's
+
+
+class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
+    format_version: int = FORMAT_VERSION
+    status: Status
+    started: str
+    versions: dict[str, str]
+    flags: dict[str, str]
+    devices: list[Device]
+    workload: Workload | None = None
+    window: Window | None
+    captures: list[str]
+    steps: list[Step]
+    tokens: list[list[int]] = []
+    text: list[str] = []
+
+
+class _Versioned(msgspec.Struct):
+    format_version: int
+
+
+def save(record: RunRecord, folder: Path) -> None:
+    run_folder.write_file(folder / run_folder.RECORD, msgspec.json.format(msgspec.json.encode(record), indent=1))
+
+
+def parse(content: bytes, name: str) -> RunRecord:
+    try:
+        version = msgspec.json.decode(content, type=_Versioned).format_version
+        if version > FORMAT_VERSION:
+            raise InputError(f"{name} has format {version}, and this release reads up to {FORMAT_VERSION}: upgrade.")
+        return msgspec.json.decode(content, type=RunRecord)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise InputError(
+            f"{name} is not a run record ({error}). Name its {run_folder.CAPTURES} folder to read the trace alone."
+        ) from error

@@ -1,0 +1,64 @@
+"""Where a run's files live, and how a new run folder is claimed."""
+
+import itertools
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from decode_prof.errors import InputError
+
+CONFIG = "config.yml"
+RECORD = "run.json"
+HLO = "hlo"
+CAPTURES = "plugins/profile"  # TensorBoard takes every folder in here for a capture, so nothing else goes in
+
+
+def folder_name(text: str) -> str:
+    """The text as one harmless path segment."""
+    return re.sub(r"[^\w.+-]+", "-", text.replace("/", "--")).strip(".-") or "unnamed"
+
+
+@contextmanager
+def writing(folder: Path) -> Iterator[None]:
+    """Reports a failure to write under the folder as bad input."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot write to {folder}: {error.strerror}. Choose another output folder.") from error
+
+
+def ensure_writable(folder: Path) -> None:
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+
+
+def claim(wanted: Path) -> Path:
+    """Creates the wanted folder, or else the first free numbered one beside it. mkdir is atomic, so runs cannot tie."""
+    ensure_writable(wanted.parent)
+    numbered = (wanted.with_name(f"{wanted.name}-{number}") for number in itertools.count(2))
+    with writing(wanted):
+        return next(folder for folder in itertools.chain([wanted], numbered) if _created(folder))
+
+
+def _created(folder: Path) -> bool:
+    try:
+        folder.mkdir()
+    except FileExistsError:
+        return False
+    return True
+
+
+def write_file(path: Path, content: bytes) -> None:
+    """Writes the whole file or leaves the path as it was."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    with writing(path.parent):
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            partial.write_bytes(content)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
