@@ -1,0 +1,1 @@
+"""One Flax NNX decoder, and the presets and checkpoints that shape and fill it."""
