@@ -1,0 +1,105 @@
+"""Says how far the results can be trusted. Our own run is held to its record; any other trace only gets warnings."""
+
+import collections
+import statistics
+from collections.abc import Iterator, Sequence
+
+from decode_prof import names
+from decode_prof.analysis.ledger import Step
+from decode_prof.analysis.results import Check
+from decode_prof.record import RunRecord
+from decode_prof.trace.form import Capture
+
+_SLOWDOWN = 1.1  # above this ratio of medians, the traced steps do not stand for the rest
+
+
+def run_checks(captures: Sequence[Capture], steps: Sequence[Step], run: RunRecord | None) -> list[Check]:
+    marked = [step for step in steps if step.phase != names.OTHER]
+    checks = [*_gaps(captures), *_compilation(captures, marked, own=run is not None), *_short_steps(marked)]
+    if run:
+        return [*checks, *_window(marked, run), *_extent(run), *_slowdown(run)]
+    if not marked and steps:
+        message = "No step markers were found, so all ops are under `other`. Name yours with --marker PHASE=REGEX."
+        checks.append(Check("no_markers", "warning", message))
+    if empty := [step for step in marked if not step.work]:
+        message = f"No ops were found for {_listed(empty)}, so the means leave them out."
+        checks.append(Check("empty_steps", "warning", message))
+    return checks
+
+
+def _listed(steps: Sequence[Step]) -> str:
+    listed = [f"{step.phase} step {step.marker.step}".removesuffix(" None") for step in steps[:3]]
+    return ", ".join(listed) + (f" and {len(steps) - 3} more" if len(steps) > 3 else "")
+
+
+def _gaps(captures: Sequence[Capture]) -> Iterator[Check]:
+    several = sum(len(capture.hosts) for capture in captures) > 1
+    for capture in captures:
+        for host, trace in capture.hosts.items():
+            for gap in trace.gaps:
+                fatal = gap.id == "no_ops"
+                where = f"{capture.name}/{host}: " if several else ""
+                yield Check(gap.id, "error" if fatal else "warning", where + gap.message)
+
+
+def _compilation(captures: Sequence[Capture], steps: Sequence[Step], own: bool) -> Iterator[Check]:
+    during = [step for step in steps if step.marker.compiled]
+    if during or (any(t.compiled for capture in captures for t in capture.hosts.values()) and (own or not steps)):
+        message = (
+            f"JAX compiled inside {_listed(during) or 'the trace'}, which inflates its time. Warm up before tracing."
+        )
+        yield Check("compilation", "error" if own else "warning", message)
+    elif own and captures:
+        yield Check("compilation", "ok", "Nothing was compiled inside the window.")
+
+
+def _short_steps(steps: Sequence[Step]) -> Iterator[Check]:
+    """A trace that starts or stops in the middle of a step leaves that step with too few ops."""
+    alike = collections.defaultdict(list)
+    for step in steps:
+        if step.work:
+            alike[step.capture, step.phase].append((sum(work.events for work in step.work), step))
+    for group in alike.values():
+        fewest = min((events for events, _ in group[1:-1] or group[:1]))
+        if short := [step for events, step in (group[0], group[-1]) if events < 0.9 * fewest]:
+            message = f"Fewer ops than in the other steps were found for {_listed(short)}: the trace may have cut it."
+            yield Check("short_steps", "warning", message)
+
+
+def _window(steps: Sequence[Step], run: RunRecord) -> Iterator[Check]:
+    if run.window is None:
+        return
+    expected = collections.Counter((step.phase, step.step) for step in run.steps if step.capture)
+    found = collections.Counter((step.phase, step.marker.step) for step in steps)
+    if run.status != "complete":  # the step that was cut has a marker and no time
+        steps = [step for step in steps if (step.phase, step.marker.step) in expected]
+        found &= expected
+    wanted, got = (collections.Counter(phase for phase, _ in each.elements()) for each in (expected, found))
+    described = " and ".join(f"{count} {phase}" for phase, count in wanted.items()) or "no"
+    if found != expected:
+        seen = " and ".join(f"{got[phase]} {phase}" for phase in wanted | got)
+        yield Check("window", "error", f"The window had {described} steps, but the trace has markers for {seen}.")
+    elif empty := [step for step in steps if not step.work]:
+        yield Check("window", "error", f"The trace has no ops for {_listed(empty)}.")
+    else:
+        yield Check("window", "ok", f"The trace has {described} steps, each with ops.")
+
+
+def _extent(run: RunRecord) -> Iterator[Check]:
+    traced = sum(step.phase == names.GENERATE and step.capture is not None for step in run.steps)
+    if run.status != "complete":
+        yield Check("incomplete_run", "warning", f"The run ended early ({run.status}), after {len(run.steps)} steps.")
+    elif run.window and traced < run.window.steps:
+        message = (
+            f"profiler_steps is {run.window.steps}, but the window had only {traced} generate steps; all were traced."
+        )
+        yield Check("short_window", "warning", message)
+
+
+def _slowdown(run: RunRecord) -> Iterator[Check]:
+    steps = [step for step in run.steps if step.phase == names.GENERATE]
+    traced, rest = ([step.wall_ns for step in steps if bool(step.capture) == flag] for flag in (True, False))
+    if traced and rest:
+        ratio = statistics.median(traced) / statistics.median(rest)
+        message = f"The traced generate steps took {ratio:.2f} times as long as the untraced ones."
+        yield Check("traced_slowdown", "warning" if ratio > _SLOWDOWN else "ok", message)

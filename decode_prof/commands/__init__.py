@@ -1,0 +1,1 @@
+"""The commands, which tie the packages together."""

@@ -1,0 +1,131 @@
+"""`analyze`: the tables for a run folder or for any trace. The built-in `post_process` hook is this too."""
+
+import os
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+
+from decode_prof import record, run_folder
+from decode_prof.analysis.profile import build_profile
+from decode_prof.analysis.results import Check, Profile
+from decode_prof.commands import results
+from decode_prof.errors import CaptureError, InputError
+from decode_prof.trace import locate
+from decode_prof.trace.form import Capture
+from decode_prof.trace.locate import Location
+from decode_prof.trace.markers import MarkerRules
+from decode_prof.trace.read import read
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Source:
+    """What a TRACE argument stands for."""
+
+    root: Location
+    captures: list[list[Location]]
+    run: record.RunRecord | None = None
+    notes: list[Check] = field(default_factory=list)
+
+    @property
+    def default_out(self) -> Path:
+        """The run folder, or a folder beside the trace. For a remote trace it is in the working directory."""
+        if self.root.remote:
+            return Path(_results_name(self.root.name))
+        if self.run:
+            return Path(self.root.path)
+        files = [Path(file.path) for file in self.captures[0]]
+        read = Path(os.path.commonpath(files))  # the one file, or the folder of several
+        for folder in (read, *read.parents):
+            if folder.match(run_folder.CAPTURES):
+                return folder.parents[1] / _results_name(read.relative_to(folder).as_posix())
+        if len(files) == 1:
+            return read.with_name(_results_name(read.name))
+        return read / _results_name(files[0].name, "and-others")
+
+
+def analyze(
+    trace: PathLike, out: PathLike | None = None, *, only: Collection[str] = (), markers: Sequence[str] = ()
+) -> Profile:
+    """The tables of a run folder, a folder of traces or one trace file. With `out`, they are also written there.
+
+    `markers` names further step markers, each as `PHASE=REGEX`. Raises InputError for what cannot be read, and
+    CaptureError for a capture that cannot be trusted.
+    """
+    files, rules = results.select([only] if isinstance(only, str) else only), MarkerRules(markers)
+    return process(find(trace), None if out is None else output_folder(out), files, rules)
+
+
+def output_folder(out: PathLike) -> Path:
+    folder = Path(out).expanduser()
+    if "://" in str(out):
+        raise InputError(f"--out ({out}) must be a local folder.")
+    if any(each.match(run_folder.CAPTURES) for each in (folder.absolute(), *folder.absolute().parents)):
+        raise InputError(f"--out ({out}) is inside {run_folder.CAPTURES}, where TensorBoard would take it for a trace.")
+    return folder
+
+
+def find(trace: PathLike) -> Source:
+    root = Location.parse(trace)
+    if (root / run_folder.RECORD).is_file():
+        with (root / run_folder.RECORD).open() as file:
+            run = record.parse(file.read(), str(root / run_folder.RECORD))
+        return Source(root, [locate.captures(root / run_folder.CAPTURES / name)[-1] for name in run.captures], run)
+    *older, newest = locate.captures(root)
+    notes = []
+    if older:
+        message = (
+            f"{root} holds {len(older) + 1} captures, and the newest was read: {_capture_path(newest)}. "
+            f"To read another, name it, such as {_capture_path(older[-1])}."
+        )
+        notes.append(Check("several_captures", "warning", message))
+    owner = newest[0].parent.parent.parent.parent  # of <run>/plugins/profile/<capture>/<file>
+    if len(owner.path) > len(root.path) and (owner / run_folder.RECORD).is_file():
+        source = find(str(owner))
+        return Source(source.root, source.captures, source.run, notes)
+    if len(newest) > 1:
+        message = f"{len(newest)} files were read as the hosts or ranks of one capture: {', '.join(_hosts(newest))}."
+        notes.append(Check("hosts", "ok" if newest[0].parent.parent.name == "profile" else "warning", message))
+    return Source(root, [newest], None, notes)
+
+
+def process(source: Source, out: Path | None, files: Collection[str], rules: MarkerRules) -> Profile:
+    captures = [_read_capture(capture, rules) for capture in source.captures]
+    profile = build_profile(captures, source.run)
+    unused = [
+        Check("unused_marker", "warning", f"No event's whole name matches {rule}.") for rule in sorted(rules.unused)
+    ]
+    profile = msgspec.structs.replace(profile, checks=[*source.notes, *unused, *profile.checks])
+    if out and (source.run or not profile.errors):
+        results.write(profile, out, files)
+    if profile.errors:
+        raise CaptureError(f"{source.root}: {' '.join(check.message for check in profile.errors)}")
+    return profile
+
+
+def _results_name(*parts: str) -> str:
+    return run_folder.folder_name("-".join(("decode_prof", *parts)))
+
+
+def _capture_path(capture: list[Location]) -> Location:
+    return capture[0].parent if capture[0].parent.parent.name == "profile" else capture[0]
+
+
+def _hosts(capture: list[Location]) -> list[str]:
+    stems = [locate.stem(file) for file in capture]
+    return stems if len(set(stems)) == len(stems) else [f"{f.parent.name}/{locate.stem(f)}" for f in capture]
+
+
+def _read_capture(capture: list[Location], rules: MarkerRules) -> Capture:
+    hosts = {}
+    for host, location in zip(_hosts(capture), capture, strict=True):
+        with location.open() as file:
+            hosts[host] = read(file, str(location), rules, on_disk=not location.remote)
+    kinds = {trace.device_kind: host for host, trace in hosts.items() if trace.timelines}
+    if len(kinds) > 1:
+        found = ", ".join(f"{host} is from {kind}" for kind, host in kinds.items())
+        raise InputError(f"the traces in {capture[0].parent} are not of one capture: {found}. Name one file.")
+    return Capture(capture[0].parent.name, hosts)

@@ -1,0 +1,1 @@
+"""Formats results, and measures nothing."""

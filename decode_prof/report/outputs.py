@@ -1,0 +1,23 @@
+"""The result files of a profile."""
+
+from collections.abc import Callable
+
+import msgspec
+
+from decode_prof.analysis.results import DeviceRow, LayerRow, OpRow, Profile, StepRow
+from decode_prof.record import FORMAT_VERSION
+from decode_prof.report.tables import to_csv
+
+
+def _summary(profile: Profile) -> bytes:
+    fields = {name: getattr(profile, name) for name in ("device_kind", "workload", "phases", "checks", "findings")}
+    return msgspec.json.format(msgspec.json.encode({"format_version": FORMAT_VERSION, **fields})) + b"\n"
+
+
+OUTPUTS: dict[str, Callable[[Profile], bytes]] = {
+    "ops.csv": lambda profile: to_csv(OpRow, profile.ops),
+    "layers.csv": lambda profile: to_csv(LayerRow, profile.layers),
+    "steps.csv": lambda profile: to_csv(StepRow, profile.steps),
+    "devices.csv": lambda profile: to_csv(DeviceRow, profile.devices),
+    "summary.json": _summary,
+}
