@@ -19,7 +19,7 @@ class TimedStep:
     wall_ps: int
 
     def mean_us(self, field: str) -> float:
-        return microseconds(statistics.fmean(getattr(work, field) for work in self.step.work))
+        return microseconds(sum(getattr(work, field) for work in self.step.work) / len(self.step.work))
 
 
 def microseconds(picoseconds: float) -> float:

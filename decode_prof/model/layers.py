@@ -53,9 +53,7 @@ class Norm(nnx.Module):
             x = x - x.mean(-1, keepdims=True)
         x = x * jax.lax.rsqrt(jnp.square(x).mean(-1, keepdims=True) + self.spec.model.normalization_layer_epsilon)
         x = x * self.scale[...]
-        if self.bias is not None:
-            x = x + self.bias[...]
-        return x.astype(self.spec.dtype)
+        return jnp.astype(x if self.bias is None else x + self.bias[...], self.spec.dtype)
 
 
 class Embed(nnx.Module):

@@ -45,15 +45,13 @@ def load(mapped: mmap.mmap) -> Document:
 
 
 def processes(events: Sequence[Event]) -> list["JsonPlane"]:
-    labels = {
-        (event.name, event.pid, event.tid if event.name == "thread_name" else 0): str(_arguments(event).get("name", ""))
-        for event in events
-        if event.ph == "M"
-    }
-    spans = collections.defaultdict(list)
+    labels, spans = {}, collections.defaultdict(list)
     for event in events:
         if event.ph == "X":
             spans[event.pid].append(event)
+        elif event.ph == "M":
+            thread = event.tid if event.name == "thread_name" else 0
+            labels[event.name, event.pid, thread] = str(_arguments(event).get("name", ""))
     origin_us = min((group[0].ts for group in spans.values()), default=0.0)
     return [
         JsonPlane(labels.get(("process_name", pid, 0), ""), group, origin_us, labels) for pid, group in spans.items()
@@ -68,8 +66,8 @@ class JsonPlane:
     ) -> None:
         self.name, self._events, self._origin_us = name, events, origin_us
         self.stats: Mapping[str, object] = {}
-        self.kinds, self._kind = _numbered([event.name for event in events])
-        self.threads, self._line = _numbered([(event.pid, event.tid) for event in events])
+        self.kinds, self._kind = _numbered(list(map(attrgetter("name"), events)))
+        self.threads, self._line = _numbered(list(map(attrgetter("pid", "tid"), events)))
         self.lines = [(labels or {}).get(("thread_name", *thread), "") for thread in self.threads]
         self._codes: dict[str, int] = {}
         self._texts: list[str] = []
@@ -92,9 +90,9 @@ class JsonPlane:
         start_ps, duration_ps = self._picoseconds(chosen, "ts", self._origin_us), self._picoseconds(chosen, "dur", 0)
         answer = Events(self._kind[rows], self._line[rows], start_ps, duration_ps.clip(0), {_ROW: rows})
         if names := (*query.numbers, *query.texts):
-            arguments = _decode(_decoder(names), [event.args for event in chosen])
+            arguments = _decode(_decoder(names), list(map(attrgetter("args"), chosen)))
             for name in names:
-                values = [getattr(each, name, None) for each in arguments]
+                values = list(map(attrgetter(name), arguments))
                 answer.stats[name] = self._text_codes(values) if name in query.texts else _numbers(values)
         self._texts = list(self._codes)
         return answer if query.having is None else answer[answer.stat(query.having) != ABSENT]
@@ -127,7 +125,7 @@ def _numbers(values: list[Any]) -> Ints:
 
 @functools.cache
 def _decoder(names: tuple[str, ...]) -> msgspec.json.Decoder[Any]:
-    return msgspec.json.Decoder(msgspec.defstruct("Arguments", [(name, Any, None) for name in names], gc=False) | None)
+    return msgspec.json.Decoder(msgspec.defstruct("Arguments", [(name, Any, None) for name in names], gc=False))
 
 
 def _arguments(event: Event) -> dict[str, object]:

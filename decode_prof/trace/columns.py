@@ -33,9 +33,9 @@ def _ranks(column: Ints) -> tuple[Ints, int]:
     if high - low <= len(column):  # dense enough to count, which beats sorting
         present = np.bincount(offsets := column - low) > 0
         return (present.cumsum() - 1)[offsets], int(present.sum())
-    ordered = np.sort(column)
-    distinct = ordered[np.append(True, ordered[1:] != ordered[:-1])]
-    return distinct.searchsorted(column), len(distinct)
+    heads = np.flatnonzero(np.append(True, column[1:] != column[:-1]))  # ids come in long runs
+    distinct, ranks = np.unique(column[heads], return_inverse=True)
+    return ranks.repeat(np.diff(heads, append=len(column))), len(distinct)
 
 
 def rows_by(column: Ints) -> Iterator[tuple[int, Ints]]:
@@ -48,9 +48,14 @@ def rows_by(column: Ints) -> Iterator[tuple[int, Ints]]:
 
 def join(keys: tuple[Ints, ...], wanted: tuple[Ints, ...]) -> Ints:
     """For each wanted row, the first row with the same keys, or -1."""
-    codes, first = group(*(np.concatenate(pair) for pair in zip(keys, wanted, strict=True)))
-    rows = first[codes[len(keys[0]) :]]
-    return np.where(rows < len(keys[0]), rows, -1)
+    key, want = keys[0], wanted[0]
+    if len(keys) > 1:
+        key, want = np.split(group(*map(np.concatenate, zip(keys, wanted, strict=True)))[0], [len(key)])
+    if not len(key):
+        return np.full(len(want), -1)
+    order = key.argsort(kind="stable")
+    rows = order.take(key[order].searchsorted(want), mode="clip")
+    return np.where(key[rows] == want, rows, -1)
 
 
 def take(values: Ints, rows: Ints, missing: int = -1) -> Ints:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,8 +47,7 @@ class Program:
     instructions: dict[str, Instruction]
 
 
-@dataclass(frozen=True)
-class Op:
+class Op(NamedTuple):
     """An HLO instruction that ran, or a kernel or copy that belongs to none."""
 
     name: str
@@ -65,8 +64,7 @@ class Op:
     hlo: Program | None = None
 
 
-@dataclass(frozen=True)
-class Marker:
+class Marker(NamedTuple):
     """A step, as the host marked it."""
 
     phase: Phase

@@ -1,6 +1,7 @@
 """PyTorch's Kineto traces, which vLLM, SGLang and ATOM write."""
 
 import collections
+from operator import attrgetter
 
 import numpy as np
 
@@ -24,11 +25,11 @@ _CORRELATED = Query(numbers=("correlation",))
 
 def read(document: Document, rules: MarkerRules) -> Trace | None:
     """None if PyTorch did not write the trace."""
+    if {*_DEVICE, *_LAUNCH, _OPERATOR}.isdisjoint(map(attrgetter("cat"), document.trace_events or ())):
+        return None
     by_category: dict[str, list[Event]] = collections.defaultdict(list)
     for event in document.trace_events or ():
         by_category[event.cat].append(event)
-    if not by_category.keys() & {*_DEVICE, *_LAUNCH, _OPERATOR}:
-        return None
     devices = collections.defaultdict(list)
     for event in (event for category in _DEVICE for event in by_category[category] if event.ph == "X"):
         devices[event.pid].append(event)
@@ -59,7 +60,7 @@ def _host(
         return [], None
     steps = Steps(annotations, annotations.select(query)[0], rules)
     runtime = JsonPlane("", [event for category in _LAUNCH for event in by_category[category]], origin_us)
-    launches = runtime.select(_CORRELATED)[0]
+    launches = runtime.select(Query(numbers=("correlation",), having="correlation"))[0]
     lines = {thread: line for line, thread in enumerate(annotations.threads)}
     line = np.array([lines.get(thread, -1) for thread in runtime.threads], np.int64)[launches.line]
     # Some versions record launches under an id that is not their thread's, and then only the time is left to go by.

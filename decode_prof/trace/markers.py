@@ -1,8 +1,7 @@
 """Recognises the annotations with which we, MaxText, vLLM, SGLang and ATOM mark a step."""
 
-import dataclasses
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import cast
 
 from decode_prof import names
@@ -60,17 +59,10 @@ def merge(markers: Sequence[Marker]) -> Marker:
     """The markers of one step, outermost first. Inner ones fill in details, or show it to be a dummy."""
     if any(marker.phase == names.OTHER for marker in markers):
         return Marker(names.OTHER, markers[0].start_ps)
-    return with_details(markers[0], *map(dataclasses.asdict, markers[1:]))
-
-
-def with_details(marker: Marker, *sources: Mapping[str, int | None]) -> Marker:
-    for source in sources:
-        missing = [name for name in DETAILS if getattr(marker, name) is None]
-        marker = dataclasses.replace(marker, **{name: source.get(name) for name in missing})  # type: ignore[arg-type]
-    return marker
-
-
-DETAILS = (names.STEP, names.BATCH, names.TOKENS, names.CACHE_LENGTH)
+    outermost, *inner = markers
+    for marker in inner:
+        outermost = Marker._make(other if own is None else own for own, other in zip(outermost, marker, strict=True))
+    return outermost
 
 
 def _parse(rule: str) -> tuple[Phase, re.Pattern[str]]:

@@ -1,7 +1,6 @@
 """Gathers a trace's distinct ops across its devices, and completes each from the HLO."""
 
 import collections
-import dataclasses
 
 import numpy as np
 
@@ -26,7 +25,7 @@ class OpTable:
                 self._ops.append(op)
             elif not set(op.kernels) <= set((known := self._ops[index]).kernels):
                 kernels = tuple(dict.fromkeys(known.kernels + op.kernels))
-                self._ops[index] = dataclasses.replace(known, kernels=kernels)
+                self._ops[index] = known._replace(kernels=kernels)
             indices.append(index)
         return np.array(indices, np.int32)
 
@@ -46,8 +45,7 @@ def _completed(op: Op, program: Program | None) -> Op:
     category = categories.of_instruction(instruction)
     if category == "convolution" and op.category == "matmul":
         category = "matmul"  # a TPU runs its matrix products as convolutions
-    return dataclasses.replace(
-        op,
+    return op._replace(
         category=op.category if category == "other" else category,
         name_stack=instruction.name_stack or op.name_stack,
         source=op.source or instruction.source,

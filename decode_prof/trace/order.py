@@ -1,7 +1,7 @@
 """Matches a device's program runs to the host's calls by their order, where the trace has no link between them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,7 +27,7 @@ class Calls:
 class Runs:
     """The program runs of one device, in order."""
 
-    names: Sequence[str]
+    names: Sequence[str] | Mapping[int, str]
     name: Ints
     latest_launch_ps: Ints  # on the host's clock
 
@@ -58,7 +58,7 @@ def unlinked_gap(count: int) -> list[Gap]:
     return [Gap("no_launch", message)] if count else []
 
 
-def _functions(texts: Sequence[str], codes: Ints, functions: dict[str, int]) -> Ints:
+def _functions(texts: Sequence[str] | Mapping[int, str], codes: Ints, functions: dict[str, int]) -> Ints:
     """The call `jit(<lambda>))` and the program `jit__lambda` get the same number."""
     group, first = columns.group(codes)
     plain = (re.sub(r"^p?jit[(_]|[^A-Za-z0-9]", "", texts[code]) for code in codes[first])

@@ -5,6 +5,7 @@ import functools
 import mmap
 import re
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import IO
 
 from decode_prof.errors import InputError
@@ -55,7 +56,7 @@ def _json(mapped: mmap.mmap, rules: MarkerRules) -> Trace:
     if trace := kineto.read(document, rules):
         return _explained(trace, "PyTorch recorded no GPU kernels. Profile with ProfilerActivity.CUDA")
     gaps = []
-    if sum(event.ph == "X" for event in document.trace_events) >= _JSON_EVENT_CAP:
+    if list(map(attrgetter("ph"), document.trace_events)).count("X") >= _JSON_EVENT_CAP:
         message = "The JSON export stops at a million events, so later ops are missing. Analyze the .xplane.pb instead."
         gaps.append(Gap("event_cap", message))
     return _planes(chrome.processes(document.trace_events), Programs(), rules, gaps)

@@ -1,27 +1,29 @@
 """Finds the steps among a host's marker events, and the step that holds any moment on a thread."""
 
 import collections
-import dataclasses
+from collections.abc import Iterator
 
 import numpy as np
 
 from decode_prof import names
 from decode_prof.trace import columns, markers
 from decode_prof.trace.form import NO_MARKER, Ints, Marker
-from decode_prof.trace.markers import DETAILS, MarkerRules
+from decode_prof.trace.markers import MarkerRules
 from decode_prof.trace.planes import Events, Plane, Query, optional
+
+_ARGUMENTS = (names.STEP, "step_num", names.BATCH, names.TOKENS, names.CACHE_LENGTH)
 
 
 def marker_query(plane: Plane, rules: MarkerRules) -> Query | None:
     """None if the plane has no markers, which its table of names shows without reading an event."""
     found = {name for name in set(plane.kinds) if rules.read(name)}
-    return Query(names=found.__contains__, numbers=(*DETAILS, "step_num")) if found else None
+    return Query(names=found.__contains__, numbers=_ARGUMENTS) if found else None
 
 
 class Steps:
     def __init__(self, plane: Plane, events: Events, rules: MarkerRules) -> None:
         events = events.ordered()
-        read = [_marker(plane, events, row, rules) for row in range(len(events))]
+        read = list(_markers(plane, events, rules))
         nests = sorted(nest for _, rows in columns.rows_by(events.line) for nest in _nests(events, rows, read))
         merged = [markers.merge([read[row] for row in nest]) for nest in nests]
         real = np.array([marker.phase != names.OTHER for marker in merged], bool)
@@ -38,15 +40,17 @@ class Steps:
 
     def note_compilations(self, time_ps: Ints) -> None:
         for index in set(self.on_any_thread(time_ps).tolist()) - {NO_MARKER}:
-            self.markers[index] = dataclasses.replace(self.markers[index], compiled=True)
+            self.markers[index] = self.markers[index]._replace(compiled=True)
 
 
-def _marker(plane: Plane, events: Events, row: int, rules: MarkerRules) -> Marker:
-    named = rules.read(plane.kinds[events.kind[row]])
-    assert named is not None
-    arguments = {name: optional(column[row]) for name, column in events.stats.items()}
-    marker = dataclasses.replace(named, start_ps=int(events.start_ps[row]))
-    return markers.with_details(marker, arguments, {names.STEP: arguments.get("step_num")})
+def _markers(plane: Plane, events: Events, rules: MarkerRules) -> Iterator[Marker]:
+    named = {kind: marker for kind in set(events.kind.tolist()) if (marker := rules.read(plane.kinds[kind]))}
+    arguments = (map(optional, events.stat(name).tolist()) for name in _ARGUMENTS)
+    for kind, start_ps, step, step_num, batch, tokens, cache_length in zip(
+        events.kind.tolist(), events.start_ps.tolist(), *arguments, strict=True
+    ):
+        marker, step = named[kind], step_num if step is None else step
+        yield Marker(marker.phase, start_ps, step, marker.batch or batch, marker.tokens or tokens, cache_length)
 
 
 def _nests(events: Events, rows: Ints, read: list[Marker]) -> list[list[int]]:

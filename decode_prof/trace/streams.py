@@ -14,10 +14,7 @@ class Kernels:
     def __init__(self, launches: tuple[Ints, Ints] | None) -> None:
         self.timelines: list[Timeline] = []
         self._unlinked = 0
-        self._launches = None
-        if launches:
-            by_id = launches[0].argsort(kind="stable")
-            self._launches = launches[0][by_id], launches[1][by_id]
+        self._launches = launches
 
     def add(self, device: str, events: Events, op: Ints, correlation: Ints) -> None:
         """The events must be ordered. Kernels do not nest, so each one's time is its own."""
@@ -32,8 +29,7 @@ class Kernels:
         if self._launches is None:
             return np.full(len(events), NO_MARKER, np.int32)
         ids, markers = self._launches
-        launch = ids.searchsorted(correlation)
-        marker = np.where(columns.take(ids, launch) == correlation, columns.take(markers, launch), UNLINKED)
+        marker = columns.take(markers, columns.join((ids,), (correlation,)), UNLINKED)
         if (marker == UNLINKED).any():
             for _, rows in columns.rows_by(events.line):
                 marker[rows] = _between_neighbours(marker[rows])

@@ -1,6 +1,6 @@
 """TPUs: one event for each HLO instruction, inside one for each program run."""
 
-import dataclasses
+import functools
 import re
 from collections.abc import Mapping, Sequence
 
@@ -21,6 +21,7 @@ PLANE = re.compile(r"/device:(TPU:(\d{1,9}))( SparseCore \d+)?")
 _OPS = Query(lines=("XLA Ops", "Sparse Core Ops").__contains__, numbers=("device_offset_ps", "device_duration_ps"))
 _RUNS = Query(lines="XLA Modules".__eq__, numbers=("run_id",))
 _ENQUEUES = Query(names="DoEnqueueProgram".__eq__, numbers=("run_id", "device_ordinal"))
+_LAYOUT = re.compile(r"\{[^}]*\}")
 _DROPPED = "Trace Buffers Dropped"
 
 
@@ -50,8 +51,8 @@ class _Reader:
         """The main core comes first. Its SparseCores run parts of its programs."""
         main, runs = cores[0].select(_OPS, _RUNS)
         runs = runs.ordered()
-        programs = [split_name(cores[0].kinds[kind]) for kind in runs.kind]
-        run_marker = self._run_markers(number, runs, [name for name, _ in programs])
+        programs = {kind: split_name(cores[0].kinds[kind]) for kind in set(runs.kind.tolist())}
+        run_marker = self._run_markers(number, runs, {kind: name for kind, (name, _) in programs.items()})
         parts = [self._core(cores[0], main, runs, programs, run_marker)]
         parts += [self._core(core, core.select(_OPS)[0], runs, programs, run_marker) for core in cores[1:]]
         events = (parts[0] if len(parts) == 1 else planes.concatenate(parts)).ordered()
@@ -61,12 +62,14 @@ class _Reader:
         return Timeline(f"TPU:{number}", op, marker, events.start_ps, events.duration_ps, own_ps, events.end_ps)
 
     def _core(
-        self, plane: Plane, events: Events, runs: Events, programs: list[tuple[str, str]], marker: Ints
+        self, plane: Plane, events: Events, runs: Events, programs: Mapping[int, tuple[str, str]], marker: Ints
     ) -> Events:
+        """`programs` has the name and id for each kind of run, and `marker` the step of each run."""
         run = columns.enclosing(runs.start_ps, runs.end_ps, events.start_ps)
-        group, first = columns.group(events.kind, columns.take(runs.kind, run))
-        names = {program_id: name for name, program_id in programs}
-        ops = [_op(plane, events, row, programs[run[row]][1] if run[row] >= 0 else "", names) for row in first]
+        run_kind = columns.take(runs.kind, run)
+        group, first = columns.group(events.kind, run_kind)
+        names = {program_id: name for name, program_id in programs.values()}
+        ops = [_op(plane, events, row, programs.get(run_kind[row], ("", ""))[1], names) for row in first.tolist()]
         marker = columns.take(marker, run, UNLINKED if self._host else NO_MARKER).astype(np.int32)
         self.unlinked += int((marker == UNLINKED).sum())
         timed = _on_device_clock(events)
@@ -75,7 +78,7 @@ class _Reader:
         timed.stats.update(op=self.table.add(ops)[group], marker=marker.clip(NO_MARKER), self_ps=timed.self_ps())
         return timed
 
-    def _run_markers(self, number: int, runs: Events, names: list[str]) -> Ints:
+    def _run_markers(self, number: int, runs: Events, names: Mapping[int, str]) -> Ints:
         host = self._host
         if host is None:
             return np.full(len(runs), NO_MARKER)
@@ -91,7 +94,7 @@ class _Reader:
         enqueued = enqueue >= 0
         rows = np.flatnonzero(enqueued) if enqueued.any() else np.arange(len(runs))
         latest_ps = np.where(enqueued, time_ps, MAX_PS)[rows]
-        marker[rows] = order.match(order.Runs(names, rows, latest_ps), host.calls, host.steps.markers)
+        marker[rows] = order.match(order.Runs(names, runs.kind[rows], latest_ps), host.calls, host.steps.markers)
         return marker
 
 
@@ -111,7 +114,7 @@ def _moved(markers: list[Marker], host_ps: Ints, device_ps: Ints) -> list[Marker
     """The markers on the device's clock, by the offset between the clocks at the next op."""
     nearest = host_ps.searchsorted([marker.start_ps for marker in markers]).clip(0, len(host_ps) - 1)
     shifts = (device_ps[nearest] - host_ps[nearest]).tolist()
-    return [dataclasses.replace(m, start_ps=m.start_ps + shift) for m, shift in zip(markers, shifts, strict=True)]
+    return [m._replace(start_ps=m.start_ps + shift) for m, shift in zip(markers, shifts, strict=True)]
 
 
 def _op(plane: Plane, events: Events, row: int, running_id: str, programs: Mapping[str, str]) -> Op:
@@ -124,22 +127,23 @@ def _op(plane: Plane, events: Events, row: int, running_id: str, programs: Mappi
     flops, moved = (planes.as_number(stats.get(stat)) for stat in ("model_flops", "bytes_accessed"))
     return Op(
         name,
-        _category(kind, name, name_stack),
+        _category(kind, name.rstrip(".0123456789"), "conv_general" in name_stack),
         programs.get(program_id, ""),
         program_id,
         name_stack,
         source=str(stats.get("source", "")),
-        shape=re.sub(r"\{[^}]*\}", "", str(stats.get("shape_with_layout", ""))),
+        shape=_LAYOUT.sub("", str(stats.get("shape_with_layout", ""))),
         flops=planes.optional(flops) if costed else None,
         bytes=planes.optional(moved) if costed else None,
         offloaded="SparseCore" in plane.name,
     )
 
 
-def _category(kind: str, name: str, name_stack: str) -> Category:
+@functools.lru_cache(maxsize=4096)
+def _category(kind: str, name: str, convolves: bool) -> Category:
     if "convolution" in kind:
-        return "convolution" if "conv_general" in name_stack else "matmul"
+        return "convolution" if convolves else "matmul"
     if kind == "data formatting":
         return "copy"
-    by_kind, by_name = categories.of_name(kind), categories.of_name(re.sub(r"[.\d]+$", "", name))
+    by_kind, by_name = categories.of_name(kind), categories.of_name(name)
     return by_name if by_kind in categories.VAGUE and by_name != "other" else by_kind

@@ -77,8 +77,6 @@ class Piece:
         varints, found = self._varints, {stat: np.full(len(rows), ABSENT) for stat in as_text}
         if not found:
             return found
-        wanted = np.zeros(max(found) + 2, bool)
-        wanted[list(found)] = True
         index, position, end = np.arange(len(rows)), self._stats_start[rows], self._end[rows]
         while True:  # the first stat of every event, then the second, and so on
             more = (position < end) & (varints.byte(position) == _FIELD_4)
@@ -91,17 +89,15 @@ class Piece:
             if (size < 0).any() or (size > end - start).any():
                 raise DamagedError("a stat overruns its event")
             stat_id, value_at = varints.read(start + 1)
-            hits = np.flatnonzero(wanted.take(stat_id, mode="clip"))
-            if not len(hits):
-                continue
-            stat_id, value_at = stat_id[hits], value_at[hits]
-            tag, (value, _) = varints.byte(value_at), varints.read(value_at + 1)
-            for stat in np.flatnonzero(np.bincount(stat_id.clip(0))).tolist():
-                mine = stat_id == stat
-                usual = tag == _REF if as_text.get(stat) else (tag == _UNSIGNED) | (tag == _SIGNED)
-                for row in np.flatnonzero(mine & ~usual):
-                    value[row] = other(varints.bytes[start[hits[row]] : position[hits[row]]].tobytes(), as_text[stat])
-                found[stat][index[hits[mine]]] = value[mine]
+            alike = stat_id.min() == stat_id.max()  # the events of a line mostly list the same stats in the same order
+            for stat in as_text.keys() & stat_id[:1].tolist() if alike else as_text:
+                mine = slice(None) if alike else np.flatnonzero(stat_id == stat)
+                tag, (value, _) = varints.byte(value_at[mine]), varints.read(value_at[mine] + 1)
+                usual = tag == _REF if as_text[stat] else (tag == _UNSIGNED) | (tag == _SIGNED)
+                if not usual.all():
+                    spans = zip(start[mine][~usual].tolist(), position[mine][~usual].tolist(), strict=True)
+                    value[~usual] = [other(varints.bytes[first:last].tobytes(), as_text[stat]) for first, last in spans]
+                found[stat][index[mine]] = value
 
 
 def _has_offset(event: bytes) -> bool:

@@ -13,8 +13,6 @@ from decode_prof.trace.columns import DamagedError
 from decode_prof.trace.form import Ints
 from decode_prof.trace.planes import ABSENT, MAX_PS, Events, Query
 
-_MAX_STAT_ID = 1 << 24
-
 
 class _Line(NamedTuple):
     name: str
@@ -29,6 +27,7 @@ class XPlane:
         self._tables_start = end
         self._lines: list[_Line] = []
         self._inline_texts: dict[str, int] = {}
+        self._converted = functools.lru_cache(maxsize=1 << 16)(self._convert)
         self.name = ""
         for field in wire.fields(space.data, start, end):
             if field.number == 2:
@@ -76,7 +75,7 @@ class XPlane:
         return self._texts.get(int(code), "")
 
     def select(self, *queries: Query) -> list[Events]:
-        ids = {name: key for key, name in self._texts.items() if 0 < key < _MAX_STAT_ID}
+        ids = {name: key for key, name in self._texts.items() if key > 0}
         masks = [np.array([bool(query.names(name)) for name in self.kinds], bool) for query in queries]
         answers: list[list[Events]] = [[] for _ in queries]
         for index, line in enumerate(self._lines):
@@ -111,7 +110,7 @@ class XPlane:
 
     def _answer(self, query: Query, piece: xevents.Piece, events: Events, rows: Ints, ids: dict[str, int]) -> Events:
         names = [name for name in (*query.numbers, *query.texts) if name in ids]
-        found = piece.stats(rows, {ids[name]: name in query.texts for name in names}, self._convert)
+        found = piece.stats(rows, {ids[name]: name in query.texts for name in names}, self._converted)
         answer = events[rows]
         answer.stats.update({name: found[ids[name]] for name in names})
         return answer if query.having is None else answer[answer.stat(query.having) != ABSENT]
