@@ -1,7 +1,6 @@
 """The command line: parses, calls a command, and turns our errors into a message and an exit status."""
 
 import argparse
-import gc
 import logging
 import shlex
 import shutil
@@ -89,8 +88,6 @@ def _decode(arguments: argparse.Namespace) -> None:
 
 
 def _analyze(arguments: argparse.Namespace) -> None:
-    gc.disable()  # what this command allocates lives until it exits, so looking for garbage is time lost
-
     from rich.console import Console
 
     from decode_prof.commands import analyze, results

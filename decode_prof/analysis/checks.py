@@ -101,5 +101,8 @@ def _slowdown(run: RunRecord) -> Iterator[Check]:
     traced, rest = ([step.wall_ns for step in steps if bool(step.capture) == flag] for flag in (True, False))
     if traced and rest:
         ratio = statistics.median(traced) / statistics.median(rest)
-        message = f"The traced generate steps took {ratio:.2f} times as long as the untraced ones."
-        yield Check("traced_slowdown", "warning" if ratio > _SLOWDOWN else "ok", message)
+        message = f"The traced steps took {ratio:.2f} times as long as the rest."
+        if ratio > _SLOWDOWN:
+            yield Check("traced_slowdown", "warning", f"{message} Try skip_first_n_steps_for_profiler for later ones.")
+        else:
+            yield Check("traced_slowdown", "ok", message)

@@ -101,7 +101,7 @@ class Profiler:
             self._stop()
             self._start(capture)
         details = {names.STEP: index, **details}
-        with jax.profiler.StepTraceAnnotation(phase, step_num=len(self._steps), **details):
+        with jax.profiler.StepTraceAnnotation(phase, step_num=index, **details):
             step = Step(self._clock, phase, capture, details)
             self._steps.append(step)
             self._counts[phase] += 1
@@ -159,6 +159,6 @@ class Profiler:
             window=self._window,
             captures=self._captures,
             steps=steps,
-            **self._describe(len(steps)),
+            **self._describe(0 if status == "running" else len(steps)),  # a copy from the device would be traced
         )
         record.save(run, self.folder)

@@ -1,7 +1,10 @@
 """`view`: TensorBoard on the loopback address, with a link to each timeline."""
 
+import os
+import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import quote
 
@@ -20,12 +23,25 @@ def view(run: str, port: int | None, say: Callable[[str], None]) -> None:
             f"{folder} has no trace under {run_folder.CAPTURES}, where TensorBoard looks. "
             "Name a run folder that was made with profiler=xplane."
         )
-    url = _launch(folder, port)
-    for capture in captures:
-        name = (capture.parents[2].relative_to(folder) / capture.name).as_posix()
-        say(f"Timeline of {name}: {url}?run={quote(name)}&tag=trace_viewer@#profile")
-    say("Press Ctrl-C to stop.")
-    threading.Event().wait()
+    with tempfile.NamedTemporaryFile(prefix="tensorboard-", suffix=".log") as log, _stderr_to(log.fileno()):
+        url = _launch(folder, port)
+        for capture in captures:
+            name = (capture.parents[2].relative_to(folder) / capture.name).as_posix()
+            say(f"Timeline of {name}: {url}?run={quote(name)}&tag=trace_viewer@#profile")
+        say(f"Press Ctrl-C to stop. TensorBoard logs to {log.name} meanwhile.")
+        threading.Event().wait()
+
+
+@contextmanager
+def _stderr_to(descriptor: int) -> Iterator[None]:
+    """The profile plugin logs a screenful for each page, partly from C++, which would bury the links."""
+    saved = os.dup(2)
+    os.dup2(descriptor, 2)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
 
 
 def _launch(folder: Path, port: int | None) -> str:

@@ -31,7 +31,8 @@ def load(path: str | Path, overrides: Overrides = ()) -> Config:
 def to_yaml(config: Config) -> str:
     values = msgspec.to_builtins(config)
     values |= values.pop("model_keys")
-    return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
+    readable = not any("\x85" in text for text in config.prompts)  # PyYAML would read that back as a space
+    return yaml.safe_dump(values, sort_keys=False, allow_unicode=readable)
 
 
 def _typed_overrides(overrides: Overrides) -> dict[str, object]:

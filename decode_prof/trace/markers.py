@@ -9,6 +9,7 @@ from decode_prof.errors import InputError
 from decode_prof.names import Phase
 from decode_prof.trace.form import Marker
 
+_PLAIN = re.compile(rf"({names.PREFILL}|{names.GENERATE}|{names.MIXED})( \d+)?")  # viewers add the step's number
 _NOT_A_STEP = re.compile(r"(dummy_\w+(\[.*\])?|execute_dummy_batch|capture_graph_bs_\d+|warm_?up\b.*)", re.IGNORECASE)
 _VLLM = re.compile(r"execute_(?:(\d{1,9})_)?context_(\d{1,9})\((\d{0,9}).*?\)_generation_(\d{1,9})\((\d{0,9}).*")
 _SGLANG = re.compile(r"step\[([A-Z_]+)(.*)\]")
@@ -35,8 +36,8 @@ class MarkerRules:
             if pattern.fullmatch(name):
                 self.unused.discard(rule)
                 return Marker(phase, 0)
-        if name in (names.PREFILL, names.GENERATE, names.MIXED):
-            return Marker(cast(Phase, name), 0)
+        if match := _PLAIN.fullmatch(name):
+            return Marker(cast(Phase, match[1]), 0)
         if _NOT_A_STEP.fullmatch(name):
             return Marker(names.OTHER, 0)
         if match := _VLLM.fullmatch(name):

@@ -1,0 +1,70 @@
+import pytest
+
+import decode_prof
+from decode_prof.analysis import scopes
+from tests.built import Plane, kernel, save
+
+
+@pytest.mark.parametrize(
+    ("name_stack", "scope"),
+    [
+        ("jit(f)/jit(main)/add", ""),
+        ("jit(f)/layer_0/attention/core/jit(_where)/select_n", "layer_0/attention/core"),
+        ("jit(f)/layer_0/gqs,gsd->gqd/dot_general", "layer_0"),
+        ("jit(<lambda>)/while/body/closed_call/mlp/cond/branch_1_fun/up/mul", "mlp/up"),
+        ("jit(f)/transpose(jvp(Model))/vmap(head)/body/add", "Model/head/body"),
+        ("jit(f)/a/squeeze;jit(f)/b/reshape", "a"),
+        ("jit(f)/a/pjit[name=a/b]", "a"),
+    ],
+)
+def test_name_stacks(name_stack, scope):
+    assert "/".join(scopes.of_name_stack(name_stack)) == scope
+
+
+@pytest.mark.parametrize(
+    ("path", "scope"),
+    [
+        ("weights['layer_0']['mlp']['up']['kernel']", "Model/layer_0/mlp/up"),
+        ("state['layers'][0]['mlp']['up']['kernel'].value", "Model/layer_0/mlp/up"),
+        ("variables['params']['head']['kernel']", "head"),
+        ("params['net.blocks.3.weight']", "net/blocks_3"),
+        ("leaves[12]", ""),
+    ],
+)
+def test_argument_paths_join_the_scopes_that_are_known(path, scope):
+    known = scopes.KnownScopes([("Model", "layer_0", "mlp", "activation")])
+    assert "/".join(known.align(scopes.of_argument(path))) == scope
+
+
+HLO = """
+HloModule jit_f
+crossing {
+  a = f32[8,8] parameter(0)
+  inner = f32[8,8] dot(a, a), lhs_contracting_dims={1}, rhs_contracting_dims={0}, metadata={op_name="jit(f)/one/dot"}
+  ROOT last = f32[8,8] negate(inner), metadata={op_name="jit(f)/two/neg"}
+}
+ENTRY main {
+  w = bf16[8,8] parameter(0), metadata={op_name="params['three']['kernel']"}
+  x = f32[8,8] parameter(1), metadata={op_name="x"}
+  across = f32[8,8] fusion(x), kind=kOutput, calls=crossing, metadata={op_name="jit(f)/two/neg"}
+  upcast = f32[8,8] convert(w)
+  bare = f32[8,8] dot(across, upcast), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+  added = f32[8,8] copy(bare)
+  named = f32[8,8] tanh(added), metadata={op_name="jit(f)/four/tanh"}
+  ROOT outside = f32[8,8] exponential(named), metadata={op_name="jit(f)/exp"}
+}
+"""
+PLACES = {
+    "across": ("one", "fusion"),
+    "upcast": ("three", "weights"),
+    "bare": ("three", "weights"),
+    "added": ("four", "neighbour"),
+    "named": ("four", "metadata"),
+    "outside": ("[unattributed]", "none"),
+}
+
+
+def test_each_kind_of_evidence(tmp_path):
+    device = Plane("/device:GPU:0", {"Stream #1": [kernel("k", 10 * i, 5, i, op) for i, op in enumerate(PLACES)]})
+    profile = decode_prof.analyze(save(tmp_path / "t", Plane("/host:metadata", hlo={"jit_f(7)": HLO}), device))
+    assert {op.op: (op.scope, op.attributed_by) for op in profile.ops} == PLACES

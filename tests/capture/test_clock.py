@@ -1,0 +1,35 @@
+import threading
+
+from decode_prof.capture.clock import StepClock
+
+
+class Output:
+    """Stands for an array that becomes ready when the test says so."""
+
+    def __init__(self, donated=False):
+        self.ready, self.donated = threading.Event(), donated
+
+    def is_ready(self):
+        return self.ready.is_set()
+
+    def block_until_ready(self):
+        if self.donated:
+            raise RuntimeError("Array has been deleted.")
+        self.ready.wait()
+
+
+def test_a_step_starts_at_the_last_end_or_at_its_launch():
+    # Two launches at 0 and 1, which end at 100 and 130; then a pause, and a launch at 500 that ends at 520.
+    clock = StepClock(iter([0, 1, 100, 130, 500, 520]).__next__)
+    first, second, third = Output(), Output(), Output()
+    timings = [clock.launch(), clock.launch()]
+    clock.finish(timings[0], [Output(donated=True), first])
+    clock.finish(timings[1], [second])
+    assert [timing.wall_ns for timing in timings] == [None, None]  # finishing did not wait
+    for output in (first, second, third):
+        output.ready.set()
+    clock.drain()
+    timings.append(clock.launch())
+    clock.finish(timings[2], [third])
+    clock.close()
+    assert [timing.wall_ns for timing in timings] == [100, 30, 20]

@@ -1,0 +1,146 @@
+"""Runs the main job on whatever JAX finds (GPU, TPU or CPU), checks its tables, and leaves the traces and figures.
+
+    python tools/accelerator_check.py OUT_FOLDER [CASE ...]
+
+It needs no network and stops itself within 8 minutes. It exits 1 if a case fails; OUT_FOLDER/figures.json says why.
+"""
+
+import argparse
+import collections
+import csv
+import json
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+BUDGET_S = 460
+NO_COMMAND_BUFFERS = "--xla_gpu_enable_command_buffer="
+# An independent count of the markers, by JAX's own reader. A process of its own leaves the device to the cases.
+COUNT_MARKERS = """
+import collections, json, sys, jax
+planes = [plane for path in sys.argv[1:] for plane in jax.profiler.ProfileData.from_file(path).planes]
+names = (event.name for plane in planes if plane.name == "/host:CPU" for line in plane.lines for event in line.events)
+print(json.dumps(collections.Counter(name for name in names if name in ("prefill", "generate"))))
+"""
+
+
+@dataclass(frozen=True)
+class Case:
+    overrides: str = ""
+    xla_flags: str = ""
+    steps: int = 5
+    accelerator_only: bool = False
+
+
+CASES = {
+    "default": Case(),
+    "no-command-buffers": Case(xla_flags=NO_COMMAND_BUFFERS, accelerator_only=True),
+    "skip-batch-8": Case("per_device_batch_size=8 skip_first_n_steps_for_profiler=4 steps_in_flight=2", steps=3),
+    "sampling": Case("decode_sampling_strategy=topk decode_sampling_top_k=40 prompt=Hello", accelerator_only=True),
+    "1b": Case(
+        "base_num_decoder_layers=16 base_emb_dim=2048 base_mlp_dim=8192 base_num_query_heads=32 base_num_kv_heads=8 "
+        "vocab_size=128256",
+        NO_COMMAND_BUFFERS,
+        accelerator_only=True,
+    ),
+}
+
+
+def python(*arguments, deadline, **environment):
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        cwd=ROOT,
+        env=os.environ | {"HF_HUB_OFFLINE": "1"} | environment,
+        capture_output=True,
+        text=True,
+        timeout=max(deadline - time.monotonic(), 1),
+    )
+    if done.returncode:
+        raise RuntimeError(f"exit status {done.returncode}: {done.stderr[-2000:]}")
+    return done.stdout
+
+
+def table(folder, name):
+    with (folder / name).open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def faults(folder, case, summary, markers):
+    """What is wrong with one run's tables."""
+    if markers != {"prefill": 1, "generate": case.steps}:
+        yield f"the trace has the markers {markers}"
+    steps, layers = table(folder, "steps.csv"), table(folder, "layers.csv")
+    if any(row["phase"] == "other" for row in layers):
+        yield "some ops belong to no step"
+    for phase in ("prefill", "generate"):
+        walls = [float(row["wall_us"]) for row in steps if row["phase"] == phase and row["traced"] == "true"]
+        roots = {r["scope"]: float(r["per_step_us"]) for r in layers if r["phase"] == phase and r["depth"] == "0"}
+        if abs(sum(roots.values()) / (sum(walls) / len(walls)) - 1) > 1e-4:
+            yield f"the {phase} layers do not add up to the step"
+        hidden = any(check["id"] == "hidden_ops" for check in summary["checks"])
+        if not hidden and roots["[unattributed]"] > 0.05 * sum(roots.values()):
+            yield f"more than 5% of {phase} is unattributed"
+        if hidden and case.xla_flags == NO_COMMAND_BUFFERS:
+            yield "ops are hidden although command buffers are off"
+    counts = collections.Counter(
+        int(r["count"]) % case.steps for r in table(folder, "ops.csv") if r["phase"] == "generate"
+    )
+    if set(counts) != {0}:
+        yield "some ops did not run equally often in each generate step"
+
+
+def check(name, case, out, deadline):
+    flags = f"{os.environ.get('XLA_FLAGS', '')} {case.xla_flags}".strip()
+    overrides = [
+        *case.overrides.split(),
+        f"profiler_steps={case.steps}",
+        f"base_output_directory={out}",
+        f"run_name={name}",
+    ]
+    screen = python("-m", "decode_prof.decode", "configs/base.yml", *overrides, deadline=deadline, XLA_FLAGS=flags)
+    folder = Path(screen.split("Run folder: ")[1].splitlines()[0])
+    (folder / "screen.txt").write_text(screen, encoding="utf-8")
+    summary = json.loads((folder / "summary.json").read_bytes())
+    markers = python("-c", COUNT_MARKERS, *folder.glob("plugins/profile/*/*.xplane.pb"), deadline=deadline)
+    generate = summary["phases"]["generate"]
+    return {
+        "faults": list(faults(folder, case, summary, json.loads(markers))),
+        "device": summary["device_kind"],
+        "prefill_us": summary["phases"]["prefill"]["wall_us"],
+        "generate_us": generate["untraced_steps"]["median_us"],
+        "traced_generate_us": generate["wall_us"],
+        "busy_us": generate["busy_us"],
+        "weights_gb_per_s": round(
+            summary["workload"]["weight_bytes"] / generate["untraced_steps"]["median_us"] / 1e3, 1
+        ),
+        "warnings": [check["id"] for check in summary["checks"] if check["status"] != "ok"],
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
+    arguments = parser.parse_args()
+    if unknown := set(arguments.cases) - set(CASES):
+        parser.error(f"no such case: {', '.join(unknown)}")
+    out, deadline = arguments.out.resolve(), time.monotonic() + BUDGET_S
+    out.mkdir(parents=True, exist_ok=True)
+    on_cpu = python("-c", "import jax; print(jax.default_backend())", deadline=deadline).strip() == "cpu"
+    figures = {}
+    for name in arguments.cases or [name for name, case in CASES.items() if not (on_cpu and case.accelerator_only)]:
+        try:
+            figures[name] = check(name, CASES[name], out, deadline)
+        except (RuntimeError, subprocess.TimeoutExpired) as error:
+            figures[name] = {"faults": [str(error)]}
+        print("FAILED" if figures[name]["faults"] else "ok", name, figures[name], flush=True)
+        (out / "figures.json").write_text(json.dumps(figures, indent=1), encoding="utf-8")
+    return int(any(figure["faults"] for figure in figures.values()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
