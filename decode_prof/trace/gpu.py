@@ -34,7 +34,7 @@ def read(devices: Sequence[Plane], host_plane: Plane | None, programs: Programs,
         events = plane.select(query)[0].ordered()
         group, first = columns.group(events.kind, *map(events.stat, ("hlo_op", "hlo_module", "program_id")))
         op = table.add([_op(plane, events, row) for row in first])[group]
-        in_buffer = [bool(_COMMAND_BUFFER.fullmatch(plane.text(code))) for code in events.stat("hlo_op")[first]]
+        in_buffer = [_is_hidden(plane, events, row) for row in first]
         hidden += int(np.bincount(group)[np.array(in_buffer, bool)].sum())
         kernels.add(PLANE.sub(r"\1", plane.name), events, op, events.stat("correlation_id"))
     stats = devices[0].stats
@@ -43,10 +43,16 @@ def read(devices: Sequence[Plane], host_plane: Plane | None, programs: Programs,
     return Trace(str(kind), table.complete(programs), kernels.timelines, host.steps.markers if host else [], gaps)
 
 
+def _is_hidden(plane: Plane, events: Events, row: int) -> bool:
+    """A command buffer is a CUDA graph, which the profiler records kernel by kernel or as one event."""
+    op, kernel = plane.text(events.stat("hlo_op")[row]), plane.kinds[events.kind[row]]
+    return bool(_COMMAND_BUFFER.fullmatch(op)) or kernel.startswith("CudaGraphExec")
+
+
 def _op(plane: Plane, events: Events, row: int) -> Op:
     kernel = plane.kinds[events.kind[row]]
     name, program, name_stack = (plane.text(events.stat(stat)[row]) for stat in ("hlo_op", "hlo_module", "name"))
-    if not name or _COMMAND_BUFFER.fullmatch(name):
+    if not name or _is_hidden(plane, events, row):
         # Identical fusions share one kernel, so a kernel's name does not tell which layer's instruction ran.
         name, name_stack = kernel, ""
     program_id = planes.program_id(events.stat("program_id")[row])

@@ -9,7 +9,7 @@ from decode_prof.trace.columns import DamagedError
 from decode_prof.trace.form import Ints
 from decode_prof.trace.planes import ABSENT
 
-PIECE_BYTES = 1 << 20
+PIECE_BYTES = 2 << 20
 _KIND, _OFFSET, _DURATION, _FIELD_4 = 0x08, 0x10, 0x18, 0x22  # field 4 is a line's event, and also an event's stat
 _UNSIGNED, _SIGNED, _REF = 0x18, 0x20, 0x38
 _RESYNC_HOPS = 200  # more than an event has stats

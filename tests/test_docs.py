@@ -1,0 +1,27 @@
+"""The manual against the code."""
+
+import re
+
+import pytest
+
+from decode_prof.analysis import results
+from tests.support import ROOT
+
+TABLES = {"ops": results.OpRow, "layers": results.LayerRow, "steps": results.StepRow, "devices": results.DeviceRow}
+
+
+def first_cells(text):
+    return {name for cell in re.findall(r"^\| (`.*?) \|", text, re.MULTILINE) for name in re.findall(r"`(\w+)`", cell)}
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_every_column_is_documented(name):
+    section = (ROOT / "docs/outputs.md").read_text(encoding="utf-8").split(f"## {name}.csv")[1].split("\n## ")[0]
+    assert first_cells(section) == set(TABLES[name].__struct_fields__)
+
+
+def test_every_check_is_documented():
+    source = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "decode_prof").rglob("*.py"))
+    ids = set(re.findall(r'(?:Check|Gap)\(\s*"(\w+)"', source))
+    assert ids <= first_cells((ROOT / "docs/analyze.md").read_text(encoding="utf-8"))
+    assert len(ids) > 10
