@@ -60,7 +60,7 @@ def join(keys: tuple[Ints, ...], wanted: tuple[Ints, ...]) -> Ints:
 
 def take(values: Ints, rows: Ints, missing: int = -1) -> Ints:
     """`values[rows]`, with `missing` where the row is -1."""
-    return np.append(values, missing)[rows]
+    return np.append(values, np.int64(missing))[rows]
 
 
 def nesting_order(start: Ints, end: Ints) -> Ints | slice:
