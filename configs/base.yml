@@ -3,7 +3,7 @@
 
 # ---- What to run ----
 
-# A preset in configs/models/ (random weights, UTF-8 bytes as tokens, nothing downloaded),
+# A preset in configs/models/ or the path of a file like them (random weights, UTF-8 bytes as tokens, no download),
 # or a Hugging Face id or local folder (its own weights and tokenizer).
 model_name: llama-tiny
 # With an id or a folder: read only its config.json, and make random weights of that shape.
@@ -19,6 +19,8 @@ max_prefill_predict_length: 64
 max_target_length: 128
 # Times the devices in the mesh, it gives the batch. null: one row for each prompt.
 per_device_batch_size: null
+# If set, the run exits 1 unless the first row's generated text starts with this.
+autoregressive_decode_assert: ""
 
 # ---- Sampling ----
 
@@ -37,9 +39,34 @@ decode_sampling_nucleus_p: -1
 dtype: null
 # Stored weights. null: as dtype.
 weight_dtype: null
+# int8 stores the layers' projections in 8 bits, with a scale for each output. The embedding and head stay as they are.
+quantization: ""
+# Store the KV cache in 8 bits, with a scale for each token and head.
+quantize_kvcache: false
+# Run the layers as one lax.scan, which compiles sooner. All layers then share the scope `layer`.
+scan_layers: false
+# dot_product (plain products), flash (Pallas, on TPU), cudnn_flash_jax or cudnn_flash_te (both cuDNN through JAX,
+# on NVIDIA), or autoselected: the platform's fused kernel where it fits the model, and otherwise plain products.
+attention: autoselected
+# Run prefill as one program call for each prefill_chunk_size tokens.
+use_chunked_prefill: false
+prefill_chunk_size: 256
 # How many steps the host launches before it waits for the oldest. null: 1 on CPU, where the host and the device
 # share cores, and 2 on an accelerator, so that the device never waits for a launch.
 steps_in_flight: null
+# A folder for JAX's persistent compile cache. Empty: none.
+jax_cache_dir: ""
+
+# ---- Devices and hosts ----
+
+# The mesh. Their product is the number of devices used; one of them may be -1, for all that remain.
+ici_tensor_parallelism: 1
+ici_data_parallelism: 1
+# For several hosts, run the same command on each. auto lets JAX find the cluster (a TPU pod, Slurm).
+# Otherwise give process 0's HOST:PORT, the number of processes, and each one's own id.
+coordinator_address: ""
+num_processes: null
+process_id: null
 
 # ---- The window ----
 
@@ -67,13 +94,15 @@ profiler_advanced_configuration: {}
 
 # ---- Where results go: <base_output_directory>/<device>/<model>/<run_name>/ ----
 
+# A folder, or an fsspec URL such as gs://bucket/profiles. Several hosts must all reach it.
 base_output_directory: profiles
 # Empty: the date and time. If the folder exists, the run takes a numbered name beside it.
 run_name: ""
 
 # ---- The model's shape. null: as the preset or checkpoint says. Only random weights can be reshaped. ----
 
-# The family, which sets the kind of norm, positions and biases: llama2 or gpt2.
+# The family, which sets the kind of norm and positions, and the usual values of the keys further down:
+# gpt2, llama2 (Llama 3 too), mistral, mixtral, qwen2, qwen3, qwen3_moe, gemma2 or gemma3.
 decoder_block: null
 base_num_decoder_layers: null
 base_emb_dim: null
@@ -88,7 +117,35 @@ mlp_activations: null
 # Whether the head shares the embedding's weights.
 logits_via_embedding: null
 normalization_layer_epsilon: null
-# RoPE's theta.
-rope_max_timescale: null
 # The longest sequence that the model has positions for.
 max_position_embeddings: null
+attention_bias: null
+mlp_bias: null
+# Further norms: on each head's queries and keys, and on the results of attention and of the MLP.
+use_qk_norm: null
+use_post_attn_norm: null
+use_post_ffw_norm: null
+# Scores are divided by its square root. Usually head_dim.
+query_pre_attn_scalar: null
+# Scores and logits are squashed with tanh to within these; 0 is no cap.
+attn_logits_soft_cap: null
+final_logits_soft_cap: null
+# How many tokens a local layer sees; 0 is all. The pattern repeats over the layers, as in [local, global].
+sliding_window_size: null
+sliding_window_pattern: null
+# RoPE's theta and the factor that stretches its positions. Local layers with a theta of their own are not stretched.
+rope_max_timescale: null
+rope_linear_scaling_factor: null
+local_rope_max_timescale: null
+# default, or llama3.1 with the four keys after it.
+rope_type: null
+rope_scaling_factor: null
+rope_low_freq_factor: null
+rope_high_freq_factor: null
+original_max_position_embeddings: null
+# A mixture of experts: how many there are, how many a token takes, their width (otherwise base_mlp_dim),
+# and whether the chosen experts' weights are scaled to sum to 1.
+num_experts: null
+num_experts_per_tok: null
+base_moe_mlp_dim: null
+norm_topk_prob: null

@@ -3,13 +3,13 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from decode_prof.errors import CaptureError, DecodeProfError, InputError
+from decode_prof.errors import CaptureError, CheckError, DecodeProfError, InputError
 
 if TYPE_CHECKING:
     from decode_prof.commands.analyze import analyze
     from decode_prof.commands.job import run
 
-__all__ = ["CaptureError", "DecodeProfError", "InputError", "analyze", "run"]
+__all__ = ["CaptureError", "CheckError", "DecodeProfError", "InputError", "analyze", "run"]
 
 _LAZY = {"analyze": "decode_prof.commands.analyze", "run": "decode_prof.commands.job"}
 

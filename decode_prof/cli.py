@@ -70,6 +70,8 @@ def _decode(arguments: argparse.Namespace) -> None:
 
     _log_progress()
     result = run(arguments.config, arguments.overrides)
+    if result.profile is None:
+        return
 
     from rich.console import Console
 
@@ -83,7 +85,7 @@ def _decode(arguments: argparse.Namespace) -> None:
     show(result.profile, console)
     console.print()
     say(console, f"Run folder: {result.folder}")
-    if result.profile.ops:
+    if result.profile.ops and isinstance(result.folder, Path):
         say(console, f"Timeline:   {_command()} view {shlex.quote(str(result.folder))}")
 
 

@@ -1,10 +1,16 @@
-"""The two errors that reach a user as a message and an exit status."""
+"""The errors that reach a user as a message and an exit status."""
 
 
 class DecodeProfError(Exception):
     """A fault whose message names its cause and its fix."""
 
     exit_status: int
+
+
+class CheckError(DecodeProfError):
+    """A check that the user asked for failed."""
+
+    exit_status = 1
 
 
 class InputError(DecodeProfError):

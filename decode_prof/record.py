@@ -45,8 +45,14 @@ class Workload(msgspec.Struct, frozen=True):
     dtype: str
     weight_dtype: str
     parameters: int
-    weight_bytes: int
+    weight_bytes: int  # on one device
     cache_bytes: int
+    int8_weights: bool = False
+    int8_cache: bool = False
+    data_parallelism: int = 1
+    tensor_parallelism: int = 1
+    attention: str = "dot_product"
+    attention_follows_cache: bool = False  # if not, every step pays for the whole cache, filled or not
     changed: dict[str, str] = {}  # model keys that differ from the named model's
 
 
@@ -56,7 +62,8 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     started: str
     versions: dict[str, str]
     flags: dict[str, str]
-    devices: list[Device]
+    devices: list[Device]  # of the process that wrote the record
+    processes: int = 1
     workload: Workload | None = None
     window: Window | None
     captures: list[str]

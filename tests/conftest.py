@@ -11,6 +11,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 os.environ.setdefault("JAX_PLATFORMS", "cpu")  # the tests expect a CPU's traces; tools/ has the accelerator check
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "6")  # a run uses one unless its mesh asks for more
 
 
 @pytest.hookimpl(wrapper=True)

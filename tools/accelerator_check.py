@@ -6,7 +6,6 @@ It needs no network and stops itself within 8 minutes. It exits 1 if a case fail
 """
 
 import argparse
-import collections
 import csv
 import json
 import os
@@ -26,6 +25,17 @@ planes = [plane for path in sys.argv[1:] for plane in jax.profiler.ProfileData.f
 names = (event.name for plane in planes if plane.name == "/host:CPU" for line in plane.lines for event in line.events)
 print(json.dumps(collections.Counter(name for name in names if name in ("prefill", "generate"))))
 """
+# GB/s of a large copy on the first device, counting the bytes read and those written.
+COPY_BANDWIDTH = """
+import time, jax, jax.numpy as jnp
+copy, x = jax.jit(lambda x: x + 1, donate_argnums=0), jnp.zeros(1 << 28)
+x = copy(x).block_until_ready()
+start = time.perf_counter()
+for _ in range(50):
+    x = copy(x)
+x.block_until_ready()
+print(2 * 50 * x.nbytes / (time.perf_counter() - start) / 1e9)
+"""
 
 
 @dataclass(frozen=True)
@@ -34,6 +44,8 @@ class Case:
     xla_flags: str = ""
     steps: int = 5
     accelerator_only: bool = False
+    fused: bool = False  # the run takes a fused kernel only if it agrees with plain products on this device
+    bandwidth_share: float = 0  # the least share of the copy bandwidth at which it must read its weights
 
 
 CASES = {
@@ -41,12 +53,18 @@ CASES = {
     "no-command-buffers": Case(xla_flags=NO_COMMAND_BUFFERS, accelerator_only=True),
     "skip-batch-8": Case("per_device_batch_size=8 skip_first_n_steps_for_profiler=4 steps_in_flight=2", steps=3),
     "sampling": Case("decode_sampling_strategy=topk decode_sampling_top_k=40 prompt=Hello", accelerator_only=True),
-    "1b": Case(
-        "base_num_decoder_layers=16 base_emb_dim=2048 base_mlp_dim=8192 base_num_query_heads=32 base_num_kv_heads=8 "
-        "vocab_size=128256",
+    "scan-int8-chunks": Case(
+        "scan_layers=true quantization=int8 quantize_kvcache=true use_chunked_prefill=true prefill_chunk_size=32",
         NO_COMMAND_BUFFERS,
         accelerator_only=True,
     ),
+    "experts": Case(
+        "num_experts=16 num_experts_per_tok=2 per_device_batch_size=4", NO_COMMAND_BUFFERS, accelerator_only=True
+    ),
+    "all-devices": Case("ici_tensor_parallelism=-1", NO_COMMAND_BUFFERS, accelerator_only=True),
+    "fused-attention": Case("max_prefill_predict_length=512 max_target_length=600", accelerator_only=True, fused=True),
+    "8b": Case("model_name=llama3.1-8b", accelerator_only=True, bandwidth_share=0.8),
+    "1b": Case("model_name=llama3.2-1b", NO_COMMAND_BUFFERS, accelerator_only=True),
 }
 
 
@@ -61,7 +79,7 @@ def python(*arguments, deadline, **environment):
     )
     if done.returncode:
         raise RuntimeError(f"exit status {done.returncode}: {done.stderr[-2000:]}")
-    return done.stdout
+    return done.stderr + done.stdout if arguments[0] == "-m" else done.stdout
 
 
 def table(folder, name):
@@ -73,6 +91,8 @@ def faults(folder, case, summary, markers):
     """What is wrong with one run's tables."""
     if markers != {"prefill": 1, "generate": case.steps}:
         yield f"the trace has the markers {markers}"
+    if case.fused and summary["workload"]["attention"] == "dot_product":
+        yield "the fused attention kernel failed or differed from plain products; screen.txt says how"
     steps, layers = table(folder, "steps.csv"), table(folder, "layers.csv")
     if any(row["phase"] == "other" for row in layers):
         yield "some ops belong to no step"
@@ -86,10 +106,8 @@ def faults(folder, case, summary, markers):
             yield f"more than 5% of {phase} is unattributed"
         if hidden and case.xla_flags == NO_COMMAND_BUFFERS:
             yield "ops are hidden although command buffers are off"
-    counts = collections.Counter(
-        int(r["count"]) % case.steps for r in table(folder, "ops.csv") if r["phase"] == "generate"
-    )
-    if set(counts) != {0}:
+    uneven = any(int(row["count"]) % case.steps for row in table(folder, "ops.csv") if row["phase"] == "generate")
+    if uneven and "num_experts" not in case.overrides:  # the number of experts that a batch takes varies
         yield "some ops did not run equally often in each generate step"
 
 
@@ -107,7 +125,7 @@ def check(name, case, out, deadline):
     summary = json.loads((folder / "summary.json").read_bytes())
     markers = python("-c", COUNT_MARKERS, *folder.glob("plugins/profile/*/*.xplane.pb"), deadline=deadline)
     generate = summary["phases"]["generate"]
-    return {
+    figures = {
         "faults": list(faults(folder, case, summary, json.loads(markers))),
         "device": summary["device_kind"],
         "prefill_us": summary["phases"]["prefill"]["wall_us"],
@@ -119,6 +137,11 @@ def check(name, case, out, deadline):
         ),
         "warnings": [check["id"] for check in summary["checks"] if check["status"] != "ok"],
     }
+    if case.bandwidth_share:
+        figures["copy_gb_per_s"] = round(float(python("-c", COPY_BANDWIDTH, deadline=deadline)), 1)
+        if figures["weights_gb_per_s"] < case.bandwidth_share * figures["copy_gb_per_s"]:
+            figures["faults"].append(f"the weights are read at under {case.bandwidth_share:.0%} of the copy bandwidth")
+    return figures
 
 
 def main():

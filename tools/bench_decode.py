@@ -1,78 +1,178 @@
-"""Times GPT-2's float32 generate step beside Transformers, and `post_process` on the default run.
+"""Times generate and prefill on CPU beside Transformers and llama.cpp, and against the memory's bandwidth.
 
-    python tools/bench_decode.py [--rounds 3] [--batches 1 8]
+    python tools/bench_decode.py [--models gpt2-124m] [--dtypes float32] [--batches 1 8] [--llama-bin DIR]
 
-Each measurement is a process of its own on the same cores, and the two sides take turns. Needs the `peers` extra.
+All three get random weights in a preset's shape, and take turns on the same cores, each in a process of its own.
+Prefill takes in 192 tokens, split among the batch. Needs the `peers` extra; without --llama-bin, llama.cpp is left out.
 """
 
 import argparse
+import functools
 import json
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+import warnings
+from pathlib import Path
 
-MODEL, PROMPT_TOKENS, STEPS = "openai-community/gpt2", 32, 64
+import numpy as np
+from llama_cpp_peer import time_llama_cpp
+
+from decode_prof.config.load import load
+from decode_prof.model.source import resolve
+
+PREFILL_TOKENS, STEPS = 192, 8
 
 
-def ours(batch):
-    import decode_prof
-
-    with tempfile.TemporaryDirectory() as out:
-        lengths = {"max_prefill_predict_length": PROMPT_TOKENS, "max_target_length": PROMPT_TOKENS + STEPS}
-        keys = {"model_name": MODEL, "dtype": "float32", "per_device_batch_size": batch, "base_output_directory": out}
-        return decode_prof.run("base.yml", keys | lengths).profile.phases["generate"].untraced_steps.median_us / 1e3
+def architecture(model):
+    return resolve(load("base.yml", {"model_name": model})).architecture
 
 
-def transformers(batch):
-    import torch
-    from transformers import AutoModelForCausalLM
-
-    model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32).eval()
+def median_ms(step, count):
     times = []
-    with torch.inference_mode():
-        output = model(torch.randint(model.config.vocab_size, (batch, PROMPT_TOKENS)), logits_to_keep=1)
-        for _ in range(STEPS):
-            start = time.perf_counter()
-            output = model(output.logits[:, -1:].argmax(-1), past_key_values=output.past_key_values)
-            times.append(time.perf_counter() - start)
+    for _ in range(count):
+        start = time.perf_counter()
+        step()
+        times.append(time.perf_counter() - start)
     return statistics.median(times) * 1e3
 
 
-def post_process(_):
-    """From the first hook's start, which is when the run record is final, to the second's."""
+def ours(model, dtype, batch, caches):
+    """Plain attention reads the whole cache whether it is filled or not, so its length is all that counts."""
+    from decode_prof.engine.build import Plan
+
+    keys = {"model_name": model, "per_device_batch_size": batch, "max_prefill_predict_length": PREFILL_TOKENS // batch}
+    keys |= {"dtype": "bfloat16", "quantization": "int8"} if dtype == "int8" else {"dtype": dtype}
+    result = {}
+    for cache in caches:
+        config = load("base.yml", keys | {"max_target_length": cache})
+        plan = Plan(config, resolve(config), [])
+        engine = plan.engine()
+        if "prefill" not in result:
+            result["prefill"] = median_ms(lambda engine=engine: engine.prefill().block_until_ready(), 1)
+        result[cache] = median_ms(lambda engine=engine: engine.generate().block_until_ready(), STEPS)
+        del engine
+    return result | {"weight_bytes": plan.workload.weight_bytes}
+
+
+def transformers(model, dtype, batch, caches):
+    import torch
+    import transformers
+
+    warnings.simplefilter("ignore", FutureWarning)
+    a, dtype = architecture(model), getattr(torch, dtype)
+    if a.decoder_block == "gpt2":
+        config = transformers.GPT2Config(
+            n_embd=a.base_emb_dim, n_layer=a.base_num_decoder_layers, n_head=a.base_num_kv_heads
+        )
+    else:
+        config = transformers.LlamaConfig(
+            vocab_size=a.vocab_size, hidden_size=a.base_emb_dim, intermediate_size=a.base_mlp_dim, head_dim=a.head_dim,
+            num_hidden_layers=a.base_num_decoder_layers, num_attention_heads=a.base_num_query_heads,
+            num_key_value_heads=a.base_num_kv_heads, tie_word_embeddings=a.logits_via_embedding,
+        )  # fmt: skip
+    with torch.device("meta"):
+        network = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype).eval()
+    network.to_empty(device="cpu").tie_weights()
+    with torch.inference_mode():
+        for tensor in (*network.parameters(), *network.buffers()):
+            tensor.data.copy_(torch.randn(tensor.shape[-1:]) * 0.02)  # broadcast, which is quicker than drawing all
+        prompt, token = (torch.zeros((batch, length), dtype=torch.long) for length in (PREFILL_TOKENS // batch, 1))
+        network(token)
+        prefill = functools.partial(median_ms, lambda: network(prompt, logits_to_keep=1).logits.argmax(-1), 1)
+        result = {
+            "prefill": first if (first := prefill()) > 5000 else prefill()
+        }  # warm, unless that is lost in the time
+        for length in caches:
+            cache, past = (
+                transformers.DynamicCache(),
+                torch.randn(batch, a.base_num_kv_heads, length - STEPS, a.head_dim),
+            )
+            for layer in range(a.base_num_decoder_layers):
+                cache.update(past.to(dtype), past.to(dtype), layer)
+            result[length] = median_ms(
+                lambda cache=cache: network(token, past_key_values=cache).logits.argmax(-1), STEPS
+            )
+    return result
+
+
+def bandwidth():
+    """GB/s of OpenBLAS's matrix-vector product, on a matrix far larger than the caches."""
+    matrix, vector = np.ones((1 << 15, 1 << 13), np.float32), np.ones(1 << 13, np.float32)
+    return matrix.nbytes / median_ms(lambda: matrix @ vector, 9) / 1e6
+
+
+def post_process():
+    """Milliseconds from the run record's last write to the end of the built-in hook."""
     import decode_prof
 
+    times = []
+
+    def hook(folder):
+        times.append(time.time() - (folder / "run.json").stat().st_mtime)
+
     with tempfile.TemporaryDirectory() as out:
-        times = []
-        hook = lambda folder: times.append(time.time() - (folder / "run.json").stat().st_mtime)  # noqa: E731
         decode_prof.run("base.yml", {"base_output_directory": out}, post_process=[hook])
-        return times[0] * 1e3
+    return times[0] * 1e3
 
 
-def measure(function, batch):
-    command = [sys.executable, __file__, "--measure", function.__name__, "--batches", str(batch)]
-    return json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
+def apart(function, *arguments):
+    command = [sys.executable, __file__, "--call", json.dumps([function.__name__, *arguments])]
+    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+
+
+def compare(model, dtype, arguments, gb_per_s):
+    """Prints a row for each batch, and yields our speed over that of Transformers where a target applies."""
+    caches, batches = arguments.caches, arguments.batches
+    llama = {}
+    if arguments.llama_bin:
+        llama = time_llama_cpp(arguments.llama_bin, architecture(model), dtype, batches, caches, PREFILL_TOKENS, STEPS)
+    for batch in batches:
+        mine = apart(ours, model, dtype, batch, caches)
+        torch = apart(transformers, model, dtype, batch, caches) if dtype != "int8" else {}
+        cells = [
+            " / ".join(f"{side[what]:.0f}" if what in side else "-" for side in (mine, torch, llama.get(batch, {})))
+            for what in (*map(str, caches), "prefill")
+        ]
+        used = mine["weight_bytes"] / mine[str(caches[0])] / 1e6 / gb_per_s
+        print(f"| {model} | {dtype} | {batch} | {' | '.join(cells)} | {used:.0%} |", flush=True)
+        if dtype == "float32" or (dtype, batch) == ("bfloat16", 1):
+            yield from (torch[str(cache)] / mine[str(cache)] for cache in caches)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--batches", type=int, nargs="+", default=[1, 8])
-    parser.add_argument("--measure", help=argparse.SUPPRESS)
+    parser.add_argument("--models", nargs="+", default=["gpt2-124m", "llama3.2-1b"])
+    parser.add_argument("--dtypes", nargs="+", default=["float32", "bfloat16", "int8"])
+    parser.add_argument("--batches", type=int, nargs="+", default=[1, 6, 32])
+    parser.add_argument("--caches", type=int, nargs="+", default=[256, 1024])
+    parser.add_argument("--llama-bin", type=Path, help="the folder with llama-bench and llama-batched-bench")
+    parser.add_argument("--call", type=json.loads, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
-    if arguments.measure:
-        print(globals()[arguments.measure](arguments.batches[0]))
+    if arguments.call:
+        print(json.dumps(globals()[arguments.call[0]](*arguments.call[1:])))
         return
-    for batch in arguments.batches:
-        rounds = [(measure(ours, batch), measure(transformers, batch)) for _ in range(arguments.rounds)]
-        mine, theirs = map(statistics.median, zip(*rounds, strict=True))
+    gb_per_s = apart(bandwidth)
+    print(f"Bandwidth: {gb_per_s:.1f} GB/s. post_process on the default run: {apart(post_process):.0f} ms")
+    print("Milliseconds for decode_prof / Transformers / llama.cpp:")
+    print(
+        "| Model | Weights | Batch |",
+        *(f"Step, cache {cache} |" for cache in arguments.caches),
+        "Prefill | Bandwidth |",
+    )
+    ratios = [
+        r
+        for model in arguments.models
+        for dtype in arguments.dtypes
+        for r in compare(model, dtype, arguments, gb_per_s)
+    ]
+    if ratios:
         print(
-            f"batch {batch}: decode_prof {mine:.1f} ms, Transformers {theirs:.1f} ms, {theirs / mine:.2f} times as fast"
+            "Generate against Transformers, in float32 and in bfloat16 at batch 1: "
+            f"{statistics.geometric_mean(ratios):.2f} times as fast in the geometric mean, {min(ratios):.2f} at worst"
         )
-    hook_ms = statistics.median(measure(post_process, 1) for _ in range(arguments.rounds))
-    print(f"post_process on the default run: {hook_ms:.0f} ms")
 
 
 if __name__ == "__main__":

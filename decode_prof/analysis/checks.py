@@ -17,7 +17,7 @@ def run_checks(captures: Sequence[Capture], steps: Sequence[Step], run: RunRecor
     marked = [step for step in steps if step.phase != names.OTHER]
     checks = [*_gaps(captures), *_compilation(captures, marked, own=run is not None), *_short_steps(marked)]
     if run:
-        return [*checks, *_window(marked, run), *_extent(run), *_slowdown(run)]
+        return [*checks, *_window(marked, run), *_hosts(captures, run), *_extent(run), *_slowdown(run)]
     if not marked and steps:
         message = "No step markers were found, so all ops are under `other`. Name yours with --marker PHASE=REGEX."
         checks.append(Check("no_markers", "warning", message))
@@ -83,6 +83,16 @@ def _window(steps: Sequence[Step], run: RunRecord) -> Iterator[Check]:
         yield Check("window", "error", f"The trace has no ops for {_listed(empty)}.")
     else:
         yield Check("window", "ok", f"The trace has {described} steps, each with ops.")
+
+
+def _hosts(captures: Sequence[Capture], run: RunRecord) -> Iterator[Check]:
+    for capture in captures:
+        if len(capture.hosts) != run.processes:
+            message = (
+                f"Capture {capture.name} has the traces of {len(capture.hosts)} of {run.processes} hosts. "
+                "All of them must reach base_output_directory: use a shared folder or a URL."
+            )
+            yield Check("hosts", "error", message)
 
 
 def _extent(run: RunRecord) -> Iterator[Check]:

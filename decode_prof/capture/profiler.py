@@ -43,7 +43,8 @@ class Profiler:
 
     `folder` must be a fresh run folder. On leaving, even through an exception, the trace and the run record are
     written and each hook is called with the folder. `describe` gives further fields of the run record,
-    for the number of steps that have finished.
+    for the number of steps that have finished. `meet` waits for the other hosts after a capture has started or stopped,
+    so that the time which the slowest takes over that is in no step.
     """
 
     def __init__(
@@ -54,6 +55,7 @@ class Profiler:
         options: jax.profiler.ProfileOptions | None = None,
         post_process: Sequence[Hook] = (),
         describe: Callable[[int], dict[str, Any]] = lambda steps: {},
+        meet: Callable[[], None] = lambda: None,
     ) -> None:
         self.folder = folder
         self.hook_errors: list[Exception] = []
@@ -61,6 +63,7 @@ class Profiler:
         self._options = options or default_options()
         self._hooks = post_process
         self._describe = describe
+        self._meet = meet
         self._steps: list[Step] = []
         self._counts: collections.Counter[Phase] = collections.Counter()
         self._captures: list[str] = []
@@ -100,6 +103,7 @@ class Profiler:
         if capture != self._open_capture:
             self._stop()
             self._start(capture)
+            self._meet()
         details = {names.STEP: index, **details}
         with jax.profiler.StepTraceAnnotation(phase, step_num=index, **details):
             step = Step(self._clock, phase, capture, details)
@@ -156,6 +160,7 @@ class Profiler:
             versions=self._versions,
             flags=environment.flags(),
             devices=environment.devices(),
+            processes=jax.process_count(),
             window=self._window,
             captures=self._captures,
             steps=steps,

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import yaml
 
+from decode_prof.config import maxtext
 from decode_prof.config.values import typed
 from decode_prof.errors import InputError
 
@@ -53,7 +54,7 @@ def _entries(path: Path) -> dict[str, tuple[object, str]]:
         key = str(_scalar(key_node, where))
         if key in entries:
             raise InputError(f"{where}: {key} is set twice (first at {entries[key][1]}). Keep one.")
-        entries[key] = _value(node, where), where
+        entries[key] = None if maxtext.IGNORED.fullmatch(key) else _value(node, where), where
     return entries
 
 

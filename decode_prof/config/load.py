@@ -1,13 +1,14 @@
 """Builds a Config from its sources in order of precedence, and writes one back out."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import msgspec
 import yaml
 
-from decode_prof.config import files
+from decode_prof.config import files, maxtext, sizes
 from decode_prof.config.schema import KEYS, MODEL_KEYS, Config
 from decode_prof.config.values import typed, typed_line
 from decode_prof.errors import InputError
@@ -22,6 +23,7 @@ def load(path: str | Path, overrides: Overrides = ()) -> Config:
         if (variable := f"M_{key.upper()}") in os.environ:
             values[key] = typed_line(key, os.environ[variable], f"environment variable {variable}")
     values |= _typed_overrides(overrides)
+    values = maxtext.without_foreign_keys(values)
     model_keys = {key: value for key in MODEL_KEYS if (value := values.pop(key)) is not None}
     config = msgspec.convert(values | {"model_keys": model_keys}, Config)
     _check(config)
@@ -69,5 +71,10 @@ def _check(config: Config) -> None:
         raise InputError(
             f"run_name ({config.run_name!r}) must be one folder's name; base_output_directory is the path."
         )
-    if "://" in config.base_output_directory:
-        raise InputError(f"base_output_directory ({config.base_output_directory}) must be a local folder.")
+    if config.coordinator_address not in ("", "auto") and not (
+        re.fullmatch(r".+:\d+", config.coordinator_address)
+        and config.process_id is not None
+        and config.process_id < (config.num_processes or 0)
+    ):
+        raise InputError("coordinator_address must be auto, or HOST:PORT with num_processes and a process_id below it.")
+    sizes.check(config)

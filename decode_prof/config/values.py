@@ -12,6 +12,7 @@ import msgspec
 import yaml
 from msgspec import inspect
 
+from decode_prof.config import maxtext
 from decode_prof.config.schema import KEYS
 from decode_prof.errors import InputError
 
@@ -21,10 +22,12 @@ _SHORT_DTYPES = {"f32": "float32", "fp32": "float32", "bf16": "bfloat16", "f16":
 
 def typed(key: str, value: object, where: str) -> object:
     """The value as the key's type. `where` says where it was written, for the error."""
+    if maxtext.has_no_effect(key, value, where):
+        return None
     if key not in KEYS:
         nearest = difflib.get_close_matches(key.lower(), KEYS, n=1)
         advice = f"Did you mean {nearest[0]}?" if nearest else "configs/base.yml lists every key."
-        raise InputError(f"{where}: unknown key {key!r}. {advice}")
+        raise InputError(f"{where}: unknown key {key!r}. {maxtext.ADVICE.get(key, advice)}")
     info = inspect.type_info(KEYS[key])
     kinds = info.types if isinstance(info, inspect.UnionType) else (info,)
     for reading in _readings(value, kinds):

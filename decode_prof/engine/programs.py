@@ -1,64 +1,64 @@
-"""Prefill and generate, compiled ahead of time, with the state that passes from step to step."""
+"""The prefill and generate programs, as functions of shapes alone: they can be lowered for any mesh and platform."""
+
+from collections.abc import Callable
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 from flax import nnx
+from jax.sharding import NamedSharding, PartitionSpec
 
 from decode_prof.config.schema import Config
-from decode_prof.engine.prompts import Prompts
 from decode_prof.engine.sampling import sample
-from decode_prof.model.attention import Cursor
-from decode_prof.model.decoder import Cache, Decoder
-from decode_prof.model.weights import Weights
+from decode_prof.model import shapes
+from decode_prof.model.cache import Cache, Cursor
+from decode_prof.model.decoder import Decoder
+from decode_prof.model.layout import DATA
+from decode_prof.model.shapes import AnyMesh, Weights
 
-_Outputs = tuple[jax.Array, jax.Array, Cache]  # each row's next token, the slot that it will take, the cache
+Outputs = tuple[jax.Array, jax.Array, Cache]  # each row's next token as [batch, 1], the slot that it takes, the cache
 
 
-class Engine:
-    """`prefill()` and then `generate()` launch one step each, and return its tokens without waiting for them."""
+class Programs:
+    def __init__(self, decoder: Decoder, mesh: AnyMesh, batch: int, config: Config) -> None:
+        self.by_row, self.everywhere = NamedSharding(mesh, PartitionSpec(DATA)), NamedSharding(mesh, PartitionSpec())
+        self.cache = shapes.of_cache(decoder, mesh, batch, config.max_target_length)
+        self._weights = shapes.nested(decoder, shapes.of_weights(decoder, mesh))
+        self._graph = nnx.graphdef(decoder)  # split once: walking the module graph costs more than a small step
+        self._mesh, self._batch, self._config = mesh, batch, config
 
-    def __init__(self, decoder: Decoder, weights: Weights, prompts: Prompts, config: Config) -> None:
-        graph = nnx.graphdef(decoder)  # split once: walking the module graph costs more than a small step
+    def logits(self, weights: Weights, cache: Cache, tokens: jax.Array, cursor: Cursor) -> tuple[jax.Array, Cache]:
+        weight_specs, cache_specs = jax.tree.map(lambda shape: shape.sharding.spec, (self._weights, self.cache))
+        rows: Any = self.by_row.spec
+        everywhere: Any = self.everywhere.spec
+        forward: Any = jax.shard_map(
+            lambda weights, cache, tokens, cursor: nnx.merge(self._graph, weights)(tokens, cache, cursor),
+            mesh=self._mesh,
+            in_specs=(weight_specs, cache_specs, rows, Cursor(everywhere, rows)),
+            out_specs=(rows, cache_specs),
+            check_vma=False,
+        )
+        result: tuple[jax.Array, Cache] = forward(weights, cache, tokens, cursor)
+        return result
 
-        def step(weights: Weights, cache: Cache, tokens: jax.Array, cursor: Cursor) -> _Outputs:
-            logits, cache = nnx.merge(graph, weights)(tokens, cache, cursor)
+    def prefill(self, length: int) -> tuple[Callable[..., Outputs], tuple[object, ...]]:
+        """The jitted function for a prompt or one chunk of it, and the shapes of its arguments."""
+        return self._program("prefill", length, continues=len(self._config.prefill_chunks) > 1)
+
+    def generate(self) -> tuple[Callable[..., Outputs], tuple[object, ...]]:
+        return self._program("generate", 1, continues=True)
+
+    def _program(self, name: str, length: int, continues: bool) -> tuple[Callable[..., Outputs], tuple[object, ...]]:
+        def step(weights: Weights, cache: Cache, tokens: jax.Array, cursor: Cursor) -> Outputs:
+            logits, cache = self.logits(weights, cache, tokens, cursor)
             with jax.named_scope("sample"):
-                slot = jnp.int32(tokens.shape[1]) if cursor.slot is None else cursor.slot + 1
-                return sample(logits, slot, config), slot, cache
+                slot = cursor.start + length
+                return sample(logits, slot, self._config)[:, None], slot, cache
 
-        def prefill(weights: Weights, cache: Cache, tokens: jax.Array, padding: jax.Array) -> _Outputs:
-            return step(weights, cache, tokens, Cursor(None, padding))
+        def ints(sharding: NamedSharding, *shape: int) -> Any:
+            return jax.ShapeDtypeStruct(shape, "int32", sharding=sharding)
 
-        def generate(weights: Weights, cache: Cache, token: jax.Array, cursor: Cursor) -> _Outputs:
-            return step(weights, cache, token[:, None], cursor)
-
-        self._weights = weights
-        self._prompt = jax.device_put(prompts.tokens)
-        self._padding = jax.device_put(prompts.tokens.shape[1] - prompts.lengths)
-        self._cache = decoder.empty_cache(len(prompts.tokens), config.max_target_length)
-        self.cache_bytes = sum(array.nbytes for array in jax.tree.leaves(self._cache))
-        lowered = jax.jit(prefill, donate_argnums=1).lower(weights, self._cache, self._prompt, self._padding)
-        self._prefill = lowered.compile()
-        token = self.prefill()
-        lowered = jax.jit(generate, donate_argnums=1).lower(weights, self._cache, token, self._cursor)
-        self._generate = lowered.compile()
-
-    def prefill(self) -> jax.Array:
-        """Starts the sequences afresh. What an earlier run left in the cache is masked."""
-        return self._keep(*self._prefill(self._weights, self._cache, self._prompt, self._padding))
-
-    def generate(self) -> jax.Array:
-        return self._keep(*self._generate(self._weights, self._cache, self._token, self._cursor))
-
-    def warm_up(self) -> None:
-        """Runs each program until its first-call costs are paid."""
-        for _ in range(2):
-            self.prefill()
-            self.generate().block_until_ready()
-
-    def hlo(self) -> dict[str, str]:
-        return {"prefill": self._prefill.as_text() or "", "generate": self._generate.as_text() or ""}
-
-    def _keep(self, token: jax.Array, slot: jax.Array, cache: Cache) -> jax.Array:
-        self._token, self._cursor, self._cache = token, Cursor(slot, self._padding), cache
-        return token
+        step.__name__ = name
+        placed = (self.by_row, self.everywhere, jax.tree.map(lambda shape: shape.sharding, self.cache))
+        cursor = Cursor(ints(self.everywhere) if continues else None, ints(self.by_row, self._batch))
+        arguments = self._weights, self.cache, ints(self.by_row, self._batch, length), cursor
+        return jax.jit(step, donate_argnums=1, out_shardings=placed), arguments

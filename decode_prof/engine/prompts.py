@@ -70,16 +70,6 @@ def encode_prompts(config: Config, source: ModelSource, tokenizer: Tokenizer) ->
     return rows
 
 
-def batch_size(config: Config) -> int:
-    prompts = len(config.prompts)
-    batch = config.per_device_batch_size or max(prompts, 1)
-    if batch != int(batch):
-        raise InputError(f"per_device_batch_size ({batch}) must give a whole batch on 1 device.")
-    if batch < prompts:
-        raise InputError(f"per_device_batch_size ({batch:g}) leaves no room for {prompts} prompts. Raise it.")
-    return int(batch)
-
-
 def pad(rows: list[list[int]], batch: int, config: Config, vocab_size: int) -> Prompts:
     """The rows in turn, until the batch is full; random tokens if there are none."""
     shape = (batch, config.max_prefill_predict_length)

@@ -2,16 +2,19 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
-from decode_prof.config import files
+from decode_prof.config import files, maxtext
 from decode_prof.config.schema import MODEL_KEYS, Architecture, Config
 from decode_prof.config.values import typed
 from decode_prof.errors import InputError
 from decode_prof.model import hf_config
 from decode_prof.model.families import FAMILIES
 from decode_prof.model.hub import PRESETS, Repository
+
+_SHAPE = {"base_num_decoder_layers", "base_emb_dim", "base_mlp_dim", "base_num_query_heads", "vocab_size"}
 
 
 @dataclass(frozen=True)
@@ -27,8 +30,14 @@ class ModelSource:
 def resolve(config: Config) -> ModelSource:
     name = config.model_name
     preset = next((path for path in PRESETS.glob("*.yml") if path.stem == name), None)
+    if name.endswith((".yml", ".yaml")):
+        preset = files.find(name)
+        name = str(preset.resolve())
     if preset:
-        return ModelSource(name, name, *_architecture(files.read(preset), config))
+        architecture, changed = _architecture(maxtext.without_foreign_keys(files.read(preset)), config)
+        whole_model = "decoder_block" in changed or changed.keys() >= _SHAPE  # such as from a MaxText model file
+        label = f"custom-{architecture.decoder_block}" if whole_model else preset.stem
+        return ModelSource(name, label, architecture, {} if whole_model else changed)
     repository = Repository.named(name)
     label = Path(repository.name).name if repository.local else name
     hf = repository.read_json("config.json", "model_name takes a checkpoint as Transformers saves it.")
@@ -38,21 +47,25 @@ def resolve(config: Config) -> ModelSource:
     if config.random_weights:
         return ModelSource(repository.name, label, architecture, changed)
     for key, value in changed.items():
-        raise InputError(
-            f"{key}={value} differs from the checkpoint's {supplied.get(key)}. Drop it, or set random_weights=true."
-        )
+        raise InputError(f"{key}={value} differs from the checkpoint. Drop it, or set random_weights=true.")
     return ModelSource(repository.name, label, architecture, changed, repository, hf_config.end_tokens(hf))
 
 
 def _architecture(supplied: dict[str, object], config: Config) -> tuple[Architecture, dict[str, object]]:
-    changed = {key: value for key, value in config.model_keys.items() if value != supplied.get(key)}
-    keys = {key: value for key, value in (supplied | changed).items() if key in MODEL_KEYS and value is not None}
-    try:
-        architecture = msgspec.convert(keys, Architecture)
-    except msgspec.ValidationError as error:
-        raise InputError(f"model {config.model_name}: {error}.") from error
+    supplied = {key: value for key, value in supplied.items() if key in MODEL_KEYS and value is not None}
+    named = _completed(supplied, config)
+    changed = {key: value for key, value in config.model_keys.items() if value != getattr(named, key)}
+    architecture = _completed(supplied | config.model_keys, config)
     _check(architecture, config)
     return architecture, changed
+
+
+def _completed(keys: dict[str, Any], config: Config) -> Architecture:
+    usual = FAMILIES[keys["decoder_block"]].usual if "decoder_block" in keys else {}
+    try:
+        return msgspec.convert(usual | keys, Architecture)
+    except msgspec.ValidationError as error:
+        raise InputError(f"model {config.model_name}: {error}.") from error
 
 
 def _check(model: Architecture, config: Config) -> None:
@@ -64,8 +77,14 @@ def _check(model: Architecture, config: Config) -> None:
     if FAMILIES[model.decoder_block].learned_positions:
         if model.max_position_embeddings is None:
             raise InputError(f"decoder_block={model.decoder_block} needs max_position_embeddings.")
-    elif model.head_dim % 2 or model.rope_max_timescale is None:
-        raise InputError(f"RoPE needs rope_max_timescale and an even head_dim (it is {model.head_dim}).")
+    elif model.head_dim % 2:
+        raise InputError(f"RoPE needs an even head_dim, not {model.head_dim}.")
+    if model.num_experts_per_tok > model.num_experts:
+        raise InputError(
+            f"num_experts_per_tok ({model.num_experts_per_tok}) exceeds num_experts ({model.num_experts})."
+        )
+    if model.num_experts > 1 and model.mlp_bias:
+        raise InputError("mlp_bias is not supported with num_experts above 1.")
     if model.max_position_embeddings and config.max_target_length > model.max_position_embeddings:
         raise InputError(
             f"max_target_length ({config.max_target_length}) is beyond the {model.max_position_embeddings} "

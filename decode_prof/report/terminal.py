@@ -48,7 +48,9 @@ def _title(profile: Profile) -> str:
     if work is None:
         return f"Trace of {device}"
     details = [f"{work.parameters / 1e6:,.0f}M {'random ' * work.random_weights}parameters", work.dtype]
-    details += [f"{work.weight_dtype} weights"] * (work.weight_dtype != work.dtype)
+    stored = "int8" if work.int8_weights else work.weight_dtype
+    details += [f"{stored} weights"] * (stored != work.dtype) + ["int8 cache"] * work.int8_cache
+    details += [f"mesh {work.data_parallelism} data x {work.tensor_parallelism} tensor"] * (count > 1)
     details += [f"batch {step.batch}" for step in profile.steps[:1]]
     details += [f"{key}={value}" for key, value in work.changed.items()]
     return f"{work.model} on {device}: {', '.join(details)}"

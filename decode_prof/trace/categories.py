@@ -41,6 +41,7 @@ _NAMES: tuple[tuple[Category, str], ...] = (
     ("elementwise", r"elementwise|fusion|triton_poi|silu|gelu|act_and_mul|rotary|rope|quant|convert|eigenmeta"),
     ("elementwise", r"^(wrapped_|add|multiply|subtract|divide|select|compare|broadcast|iota)"),
 )
+_PRODUCT = re.compile(r"dot_general$|->\w*/mul$")
 VAGUE = ("other", "elementwise")
 
 
@@ -53,6 +54,10 @@ def of_instruction(instruction: Instruction) -> Category:
             return of_name(f"{part.target} {part.name}")
     found = {_of_opcode(part.opcode) for part in parts}
     category = next(category for category in _OPCODES if category in found)
+    if category != "collective" and any(
+        part.opcode == "multiply" and _PRODUCT.search(part.name_stack) for part in parts
+    ):
+        return "matmul"  # a matrix-vector product, spelt out as multiplications and sums
     if category in ("reduce", "elementwise") and any(part.opcode == "rsqrt" for part in parts):
         return "norm"
     return category

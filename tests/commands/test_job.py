@@ -9,8 +9,10 @@ import pytest
 
 import decode_prof
 from decode_prof import cli
-from decode_prof.engine.programs import Engine
+from decode_prof.engine.engine import Engine
 from decode_prof.model import decoder
+from decode_prof.model.layers import Linear
+from decode_prof.model.layout import Axis
 from tests.support import SMALL, by, host_events, marked_steps, table
 
 LAYER = ["attention_norm", "attention", "mlp_norm", "mlp", "mlp/up", "mlp/activation", "mlp/down"]
@@ -88,7 +90,7 @@ def test_a_planted_cost_lands_on_its_layer(tmp_path, monkeypatch, layer, batch):
     def with_wide_mlp(self, spec):
         build(self, spec)
         mlp = getattr(self, f"layer_{layer}").mlp
-        mlp.up, mlp.down = decoder.Linear(spec, 256, 2 * 32768), decoder.Linear(spec, 32768, 256)
+        mlp.up, mlp.down = Linear(spec, Axis(2 * 32768), spec.width), Linear(spec, spec.width, Axis(32768))
 
     monkeypatch.setattr(decoder.Decoder, "__init__", with_wide_mlp)
     keys = {"base_num_decoder_layers": 3, "base_emb_dim": 256, "per_device_batch_size": batch}
@@ -112,6 +114,30 @@ def test_too_many_profiler_steps_are_explained(tmp_path, capsys):
     assert cli.main(arguments(tmp_path, profiler_steps=100)) == 0
     assert "profiler_steps is 100, but the window had only 8" in capsys.readouterr().out
     assert len(marked_steps(tmp_path)) == 9
+
+
+def test_the_decode_assertion(tmp_path, capsys):
+    text = decode_prof.run("base.yml", SMALL | {"base_output_directory": tmp_path}).text[0]
+    assert cli.main(arguments(tmp_path, autoregressive_decode_assert=text[:3])) == 0
+    assert cli.main(arguments(tmp_path, autoregressive_decode_assert="never this")) == 1
+    assert "autoregressive_decode_assert" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"ici_tensor_parallelism": 7}, "does not fit the 6 devices"),
+        ({"ici_tensor_parallelism": -1, "ici_data_parallelism": 4}, "does not fill the 6 devices"),
+        ({"attention": "flash"}, "does not run on cpu"),
+        (
+            {"base_mlp_dim": 2**20, "base_emb_dim": 2**20},
+            r"1319\d.\d GB for weights, 0.0 GB for the cache.*quantization=int8",
+        ),
+    ],
+)
+def test_what_the_machine_cannot_run_is_refused(tmp_path, keys, message):
+    with pytest.raises(decode_prof.InputError, match=message):
+        decode_prof.run("base.yml", SMALL | keys | {"base_output_directory": tmp_path})
 
 
 def test_no_profiler_still_times_the_steps(tmp_path):

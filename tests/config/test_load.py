@@ -85,6 +85,12 @@ def test_files_as_editors_save_them(saved, encoding):
         ("skip_first_n_steps_for_profiler: 64", "skips all 64"),
         ("decode_sampling_strategy: topk", "decode_sampling_top_k"),
         ("decode_sampling_strategy: nucleus", "decode_sampling_nucleus_p"),
+        ("ici_fsdp_parallelism: 4", "ici_fsdp_parallelism=4 is not supported"),
+        ("load_parameters_path: gs://bucket/0/items", "load_parameters_path.* come from model_name"),
+        ("megablox: true", "unknown key 'megablox'"),
+        ("ici_data_parallelism: 0", "ici_data_parallelism=0"),
+        ("ici_data_parallelism: 2\nper_device_batch_size: 1.5", "whole batch"),
+        ("coordinator_address: 127.0.0.1:9", "num_processes"),
         ("run_name: ../up", "one folder's name"),
         (b"prompt: caf\xe9 au lait", "not YAML in UTF-8"),
     ],
@@ -92,6 +98,15 @@ def test_files_as_editors_save_them(saved, encoding):
 def test_bad_files_name_the_cause(saved, content, message):
     with pytest.raises(InputError, match=message):
         load(saved(content))
+
+
+def test_a_maxtext_command_line(caplog):
+    line = "model_name=llama2-7b per_device_batch_size=1 async_checkpointing=false ici_fsdp_parallelism=1 steps=10 "
+    line += "ici_autoregressive_parallelism=1 ici_tensor_parallelism=-1 scan_layers=false weight_dtype=bfloat16"
+    assert load("base.yml", line.split()).ici_tensor_parallelism == -1
+    assert [record.args for record in caplog.records] == [
+        ("async_checkpointing, ici_fsdp_parallelism, steps, ici_autoregressive_parallelism",)
+    ]
 
 
 def test_an_override_needs_an_equals_sign():

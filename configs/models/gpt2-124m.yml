@@ -1,0 +1,12 @@
+decoder_block: gpt2
+base_num_decoder_layers: 12
+base_emb_dim: 768
+base_mlp_dim: 3072
+base_num_query_heads: 12
+base_num_kv_heads: 12
+head_dim: 64
+vocab_size: 50257
+mlp_activations: [gelu]
+logits_via_embedding: true
+normalization_layer_epsilon: 1.0e-5
+max_position_embeddings: 1024

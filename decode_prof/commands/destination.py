@@ -1,0 +1,117 @@
+"""Gets the files of every host into one run folder, which may be behind an fsspec URL."""
+
+import datetime
+import itertools
+import logging
+import secrets
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import fsspec
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from decode_prof import run_folder
+from decode_prof.engine.devices import meet
+from decode_prof.errors import InputError
+
+_NAME_BYTES = 1024
+_log = logging.getLogger(__name__)
+
+
+class Destination:
+    """A process writes into `local`: the run folder itself for process 0 with a local path, and otherwise staging."""
+
+    def __init__(self, base: str, *parts: str) -> None:
+        """Checks that runs can be written under `base/parts`."""
+        self.leads = jax.process_index() == 0
+        self._base = base
+        with self._reporting():
+            self._system, path = fsspec.core.url_to_fs(base)
+            self._remote = not getattr(self._system, "local_file", False)
+            self._parent = "/".join((path.rstrip("/") if "://" in base else str(Path(base).expanduser()), *parts))
+            if self._remote:
+                self._system.makedirs(self._parent, exist_ok=True)
+                self._system.pipe_file(probe := f"{self._parent}/.{secrets.token_hex(8)}", b"")
+                self._system.rm_file(probe)
+            else:
+                run_folder.ensure_writable(Path(self._parent))
+
+    def claim(self, run_name: str) -> None:
+        name = _from_leader(self._free_name(run_name) if self.leads else "")
+        if run_name and name != run_name and self.leads:
+            _log.warning("The run %s exists, so this one is %s", run_name, name)
+        self._path = f"{self._parent}/{name}"
+        self.folder: Path | str = self._system.unstrip_protocol(self._path) if self._remote else Path(self._path)
+        self._staged = self._remote or not self.leads
+        self.local = Path(tempfile.mkdtemp(prefix="decode_prof-") if self._staged else self._path)
+        self._sent: set[Path] = set()
+
+    def gather(self, together: bool) -> None:
+        """Sends this host's traces and, for process 0, fetches the others'. `together`: all hosts get this far."""
+        several = jax.process_count() > 1
+        if several:  # processes on one machine share its name
+            for file in list(self.local.glob(f"{run_folder.CAPTURES}/*/*")):
+                file.rename(file.with_name(f"p{jax.process_index()}-{file.name}"))
+        try:
+            self._send()
+        finally:
+            if several and together:
+                meet()
+        if several and self.leads and self._remote:
+            with self._reporting():
+                for remote in self._system.find(f"{self._path}/{run_folder.CAPTURES}"):
+                    file = self.local / run_folder.CAPTURES / Path(*remote.split("/")[-2:])
+                    if remote.endswith(".xplane.pb") and not file.exists():
+                        self._system.get_file(remote, str(file))
+                        self._sent.add(file)
+
+    def finish(self) -> None:
+        """Sends what is left. The local copy goes only once all of it has arrived."""
+        self._send()
+        if self._staged:
+            shutil.rmtree(self.local)
+
+    def _send(self) -> None:
+        if not self._staged:
+            return
+        with self._reporting(f" This host's files are kept in {self.local}."):
+            for file in sorted((self.local if self.leads else self.local / run_folder.CAPTURES).rglob("*")):
+                if file.is_file() and file not in self._sent:
+                    target = f"{self._path}/{file.relative_to(self.local).as_posix()}"
+                    self._system.makedirs(target.rpartition("/")[0], exist_ok=True)
+                    self._system.put_file(str(file), target)
+                    self._sent.add(file)
+
+    def _free_name(self, run_name: str) -> str:
+        now = f"{datetime.datetime.now():%Y%m%d-%H%M%S}"
+        if not self._remote:
+            return run_folder.claim(Path(self._parent, run_name or now)).name
+        # An object store has no atomic mkdir, so a default name carries a random part, and a file holds the place.
+        wanted = run_name or f"{now}-{secrets.token_hex(3)}"
+        with self._reporting():
+            names = itertools.chain([wanted], (f"{wanted}-{number}" for number in itertools.count(2)))
+            name = next(name for name in names if not self._system.exists(f"{self._parent}/{name}"))
+            self._system.makedirs(f"{self._parent}/{name}", exist_ok=True)
+            self._system.pipe_file(f"{self._parent}/{name}/{run_folder.CONFIG}", b"")
+        return name
+
+    @contextmanager
+    def _reporting(self, consolation: str = "") -> Iterator[None]:
+        try:
+            yield
+        except InputError:
+            raise
+        except Exception as error:  # each remote file system raises errors of its own
+            raise InputError(f"cannot write to {self._base}: {error}.{consolation}") from error
+
+
+def _from_leader(text: str) -> str:
+    if jax.process_count() == 1:
+        return text
+    sent = np.frombuffer(text.encode().ljust(_NAME_BYTES, b"\0"), np.uint8)
+    return bytes(np.asarray(multihost_utils.broadcast_one_to_all(sent), np.uint8)).rstrip(b"\0").decode()
