@@ -6,6 +6,7 @@ from pathlib import Path
 
 import jax
 import psutil
+from jax.experimental.compilation_cache import compilation_cache
 from jax.sharding import AxisType, Mesh
 
 from decode_prof.config.schema import Config
@@ -22,6 +23,7 @@ def start(config: Config) -> None:
     if config.jax_cache_dir:
         jax.config.update("jax_compilation_cache_dir", os.path.expanduser(config.jax_cache_dir))  # noqa: PTH111  (or a URL)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        compilation_cache.reset_cache()  # JAX looks for a cache only once, and may have compiled already
     # Otherwise a hit in any compile cache, the environment's too, brings back the scope names of an older program.
     jax.config.update("jax_compilation_cache_include_metadata_in_key", True)
     if config.coordinator_address and not jax.distributed.is_initialized():

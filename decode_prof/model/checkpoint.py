@@ -48,15 +48,22 @@ class Checkpoint:
         used = {name for path, shape in shapes.items() for name in self._checked(path, shape)}
         if surplus := [name for name in self._stored if name not in used and not tensor_names.UNUSED.search(name)]:
             raise InputError(f"model {self._name} has the tensor {surplus[0]}, for which its config.json has no place.")
+        if self._model.logits_via_embedding and "lm_head.weight" in self._stored:
+            (embedding,) = tensor_names.tensors(self._model, "embed/kernel")
+            if not np.array_equal(self._tensor("lm_head.weight", rows=1), self._tensor(embedding, rows=1)):
+                raise InputError(
+                    f"model {self._name} has a head of its own, but its config.json ties it to the embedding."
+                )
 
     def read(self, path: str, shape: tuple[int, ...]) -> np.ndarray:
-        parts = []
-        for name in tensor_names.tensors(self._model, path):
-            stored = self._stored[name]
-            with safe_open(stored.file, framework="numpy") as file:  # while it is open, the pages read stay in memory
-                tensor = file.get_tensor(stored.key)
-            parts.append(tensor.T if tensor_names.TRANSPOSED.search(name) else tensor)
+        parts = [self._tensor(name) for name in tensor_names.tensors(self._model, path)]
         return (parts[0] if len(parts) == 1 else np.concatenate(parts)).reshape(shape)
+
+    def _tensor(self, name: str, rows: int | None = None) -> np.ndarray:
+        stored = self._stored[name]
+        with safe_open(stored.file, framework="numpy") as file:  # while it is open, the pages read stay in memory
+            tensor: np.ndarray = file.get_slice(stored.key)[:rows] if rows else file.get_tensor(stored.key)
+        return tensor.T if tensor_names.TRANSPOSED.search(name) else tensor
 
     def _checked(self, path: str, shape: tuple[int, ...]) -> list[str]:
         names = tensor_names.tensors(self._model, path)

@@ -50,7 +50,7 @@ class Repository:
         return content
 
     def _download(self, filename: str) -> Path | None:
-        from huggingface_hub import errors, hf_hub_download
+        from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
         try:
             return Path(hf_hub_download(self.name, filename))
@@ -61,6 +61,8 @@ class Repository:
                 f"model {self.name} is gated: accept its terms on huggingface.co and run `hf auth login`."
             ) from error
         except (errors.HFValidationError, OSError) as error:
+            if isinstance(error, errors.LocalEntryNotFoundError) and try_to_load_from_cache(self.name, filename):
+                return None  # offline, and the cache remembers that there is no such file
             presets = sorted(path.stem for path in PRESETS.glob("*.yml"))
             nearest = difflib.get_close_matches(self.name, presets)
             raise InputError(

@@ -16,6 +16,7 @@ from decode_prof.model.sight import MASKED, NO_WINDOW, Sight
 from decode_prof.model.spec import Kernel, Spec
 
 _FUSED: dict[str, Kernel] = {"tpu": "flash", "cuda": "cudnn_flash_jax"}
+_TRIAL_LENGTH = 2048  # plain products need memory for the square of it
 _TOLERANCE = 0.05  # between a fused kernel and plain products, for values of about 1 in 16 bits
 
 _log = logging.getLogger(__name__)
@@ -83,7 +84,8 @@ def _obstacle(spec: Spec, lengths: set[int], slots: int) -> str | None:
     if spec.kernel == "cudnn_flash_jax" and (spec.dtype == "float32" or spec.model.attn_logits_soft_cap):
         return "it takes neither float32 nor a soft cap"
     try:
-        error = max(disagreement(spec, length, cache_slots(spec, slots)) for length in lengths)
+        slots = cache_slots(spec, min(slots, 2 * _TRIAL_LENGTH))
+        error = max(disagreement(spec, min(length, _TRIAL_LENGTH), slots) for length in lengths)
     except Exception as refusal:  # cuDNN and Mosaic each have limits on shapes, and errors of their own for them
         return str(refusal).strip().partition("\n")[0]
     return None if error < _TOLERANCE else f"its results differ from plain products by {error:.3g}"

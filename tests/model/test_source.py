@@ -68,6 +68,9 @@ def test_missing_misshapen_and_cut_weights(tmp_path):
         check({"final_norm/gain": (8,)})
     with pytest.raises(InputError, match=r"wte\.weight, for which .* no place"):
         check({})
+    save_file({"wte.weight": np.zeros((5, 8), np.float32), "lm_head.weight": np.ones((5, 8), np.float32)}, file)
+    with pytest.raises(InputError, match="a head of its own"):
+        check({"embed/kernel": (5, 8)})
     file.write_bytes(file.read_bytes()[:-4])
     with pytest.raises(InputError, match="not a whole safetensors file"):
         check({})
