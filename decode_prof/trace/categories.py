@@ -52,7 +52,7 @@ def of_instruction(instruction: Instruction) -> Category:
     for part in parts:
         if part.opcode == "custom-call":
             return of_name(f"{part.target} {part.name}")
-    found = {_of_opcode(part.opcode) for part in parts}
+    found = {_of_opcode(part.opcode) for part in parts if not _is_index_arithmetic(part, instruction)}
     category = next(category for category in _OPCODES if category in found)
     if category != "collective" and any(
         part.opcode == "multiply" and _PRODUCT.search(part.name_stack) for part in parts
@@ -61,6 +61,11 @@ def of_instruction(instruction: Instruction) -> Category:
     if category in ("reduce", "elementwise") and any(part.opcode == "rsqrt" for part in parts):
         return "norm"
     return category
+
+
+def _is_index_arithmetic(part: Instruction, fusion: Instruction) -> bool:
+    """Scalar work, such as finding a slice's offset, says nothing about the fusion around it."""
+    return part.elements == 1 < fusion.elements and _of_opcode(part.opcode) == "elementwise"
 
 
 def _of_opcode(opcode: str) -> Category:
