@@ -36,12 +36,16 @@ def ensure_writable(folder: Path) -> None:
         tempfile.TemporaryFile(dir=folder).close()
 
 
+def numbered(name: str) -> Iterator[str]:
+    """The names that a run tries in turn."""
+    return itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+
+
 def claim(wanted: Path) -> Path:
     """Creates the wanted folder, or else the first free numbered one beside it. mkdir is atomic, so runs cannot tie."""
     ensure_writable(wanted.parent)
-    numbered = (wanted.with_name(f"{wanted.name}-{number}") for number in itertools.count(2))
     with writing(wanted):
-        return next(folder for folder in itertools.chain([wanted], numbered) if _created(folder))
+        return next(folder for folder in map(wanted.with_name, numbered(wanted.name)) if _created(folder))
 
 
 def _created(folder: Path) -> bool:

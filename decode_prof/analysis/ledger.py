@@ -141,9 +141,7 @@ def _add_ops(
         used.tolist(), *(column[used].tolist() for column in columns), strict=True
     ):
         op = trace.ops[index % len(trace.ops)]
-        row = totals[names.PHASES[index // len(trace.ops)]].setdefault(
-            (op.program, op.program_id, op.name), OpTotals(op, first_ps)
-        )
+        row = totals[names.PHASES[index // len(trace.ops)]].setdefault(op.key, OpTotals(op, first_ps))
         row.count += events
         row.total_ps += total_ps
         row.self_ps += self_ps

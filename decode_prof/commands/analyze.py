@@ -88,7 +88,7 @@ def find(trace: PathLike) -> Source:
         return Source(source.root, source.captures, source.run, notes)
     if len(newest) > 1:
         message = f"{len(newest)} files were read as the hosts or ranks of one capture: {', '.join(_hosts(newest))}."
-        notes.append(Check("hosts", "ok" if newest[0].parent.parent.name == "profile" else "warning", message))
+        notes.append(Check("hosts", "ok" if newest[0].parent.is_capture else "warning", message))
     return Source(root, [newest], None, notes)
 
 
@@ -111,7 +111,7 @@ def _results_name(*parts: str) -> str:
 
 
 def _capture_path(capture: list[Location]) -> Location:
-    return capture[0].parent if capture[0].parent.parent.name == "profile" else capture[0]
+    return capture[0].parent if capture[0].parent.is_capture else capture[0]
 
 
 def _hosts(capture: list[Location]) -> list[str]:

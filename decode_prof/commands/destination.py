@@ -1,7 +1,6 @@
 """Gets the files of every host into one run folder, which may be behind an fsspec URL."""
 
 import datetime
-import itertools
 import logging
 import secrets
 import shutil
@@ -94,7 +93,7 @@ class Destination:
         # An object store has no atomic mkdir, so a default name carries a random part, and a file holds the place.
         wanted = run_name or f"{now}-{secrets.token_hex(3)}"
         with self._reporting():
-            names = itertools.chain([wanted], (f"{wanted}-{number}" for number in itertools.count(2)))
+            names = run_folder.numbered(wanted)
             name = next(name for name in names if not self._system.exists(f"{self._parent}/{name}"))
             self._system.makedirs(f"{self._parent}/{name}", exist_ok=True)
             self._system.pipe_file(f"{self._parent}/{name}/{run_folder.CONFIG}", b"")

@@ -62,7 +62,7 @@ class Plan:
             dtype=spec.dtype,
             weight_dtype=spec.weight_dtype,
             parameters=shapes.parameters(self.decoder),
-            weight_bytes=shapes.bytes_per_device(shapes.of_weights(self.decoder, self.mesh)),
+            weight_bytes=shapes.bytes_per_device(self.programs.weights),
             cache_bytes=shapes.bytes_per_device(self.programs.cache),
             int8_weights=spec.int8_weights,
             int8_cache=spec.int8_cache,

@@ -22,7 +22,8 @@ class Programs:
     def __init__(self, decoder: Decoder, mesh: AnyMesh, batch: int, config: Config) -> None:
         self.by_row, self.everywhere = NamedSharding(mesh, PartitionSpec(DATA)), NamedSharding(mesh, PartitionSpec())
         self.cache = shapes.of_cache(decoder, mesh, batch, config.max_target_length)
-        self._weights = shapes.nested(decoder, shapes.of_weights(decoder, mesh))
+        self.weights = shapes.of_weights(decoder, mesh)  # by path, with tied ones once
+        self._weights = shapes.nested(decoder, self.weights)
         self._graph = nnx.graphdef(decoder)  # split once: walking the module graph costs more than a small step
         self._mesh, self._batch, self._config = mesh, batch, config
 

@@ -63,6 +63,11 @@ class Op(NamedTuple):
     offloaded: bool = False  # runs on a core beside the device's main one
     hlo: Program | None = None
 
+    @property
+    def key(self) -> tuple[str, str, str]:
+        """What makes it the same op on another device or host: a program's name and an op's both repeat."""
+        return self.program, self.program_id, self.name
+
 
 class Marker(NamedTuple):
     """A step, as the host marked it."""

@@ -51,6 +51,11 @@ class Location:
     def parent(self) -> "Location":
         return Location(posixpath.dirname(self.path.rstrip("/")), self.remote)
 
+    @property
+    def is_capture(self) -> bool:
+        """Whether it is one of the folders in plugins/profile."""
+        return self.parent.name == "profile"
+
     def is_file(self) -> bool:
         with reaching(str(self)):
             return bool(self.remote.isfile(self.path) if self.remote else Path(self.path).is_file())
@@ -92,7 +97,7 @@ def captures(root: Location) -> list[list[Location]]:
     by_folder = collections.defaultdict(list)
     for file in _trace_files(root):
         folder = file.parent
-        while _RANK.fullmatch(folder.name) and len(folder.path) > len(root.path) and folder.parent.name != "profile":
+        while _RANK.fullmatch(folder.name) and len(folder.path) > len(root.path) and not folder.is_capture:
             folder = folder.parent  # rank_0/ and rank_1/ are one capture
         by_folder[folder].append(file)
     found = [capture for group in by_folder.values() for capture in _by_turn(_without_twins(group))]
@@ -113,7 +118,7 @@ def _trace_files(root: Location) -> Iterator[Location]:
             continue
         if _TRACE.search(file.name):
             yield file
-        elif file.parent.parent.name != "profile":  # viewers keep their caches beside the traces there
+        elif not file.parent.is_capture:  # viewers keep their caches beside the traces there
             with file.open() as content:
                 if files.looks_like_trace(content.read(4096)):
                     yield file

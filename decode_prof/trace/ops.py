@@ -10,8 +10,6 @@ from decode_prof.trace.hlo import Programs
 
 
 class OpTable:
-    """An op is known by its program and its name: both repeat on their own."""
-
     def __init__(self) -> None:
         self._index: dict[tuple[str, str, str], int] = {}
         self._ops: list[Op] = []
@@ -20,7 +18,7 @@ class OpTable:
         """The index of each op. An op seen again may bring further kernels."""
         indices = []
         for op in ops:
-            index = self._index.setdefault((op.program, op.program_id, op.name), len(self._ops))
+            index = self._index.setdefault(op.key, len(self._ops))
             if index == len(self._ops):
                 self._ops.append(op)
             elif not set(op.kernels) <= set((known := self._ops[index]).kernels):
