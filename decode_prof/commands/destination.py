@@ -6,7 +6,7 @@ import secrets
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import fsspec
@@ -54,13 +54,14 @@ class Destination:
         """Sends this host's traces and, for process 0, fetches the others'. `together`: all hosts get this far."""
         several = jax.process_count() > 1
         if several:  # processes on one machine share its name
+            others = tuple(f"p{rank}-" for rank in range(1, jax.process_count()))
             for file in list(self.local.glob(f"{run_folder.CAPTURES}/*/*")):
-                file.rename(file.with_name(f"p{jax.process_index()}-{file.name}"))
-        try:
+                if self._staged or not file.name.startswith(others):  # a quicker host's may be in the folder already
+                    file.rename(file.with_name(f"p{jax.process_index()}-{file.name}"))
+        with suppress(InputError):  # the local copy can still be analysed, and `finish` tries again and reports
             self._send()
-        finally:
-            if several and together:
-                meet()
+        if several and together:
+            meet()
         if several and self.leads and self._remote:
             with self._reporting():
                 for remote in self._system.find(f"{self._path}/{run_folder.CAPTURES}"):

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -70,8 +69,7 @@ def _decode(loop: "Loop", destination: "Destination", post_process: "Sequence[Ho
     profiles = []
 
     def tables(folder: Path) -> None:
-        with suppress(InputError):  # the local copy can still be analysed, and `finish` tries again and reports
-            destination.gather(together=loop.complete)
+        destination.gather(together=loop.complete)
         if destination.leads:
             profiles.append(analyze(folder, folder))
 

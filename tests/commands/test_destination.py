@@ -14,7 +14,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 import decode_prof
 from tests.support import SMALL, table
 
-# A file system that the hosts share but that counts as remote, as a bucket does.
+# A file system that the hosts share but that counts as remote, as a bucket does. Process 0 is the last to finish.
 HOST = """
 import sys, fsspec
 from fsspec.implementations.local import LocalFileSystem
@@ -22,7 +22,10 @@ class Bucket(LocalFileSystem):
     protocol, local_file = "bucket", False
     _strip_protocol = classmethod(lambda cls, path: str(path).removeprefix("bucket://"))
 fsspec.register_implementation("bucket", Bucket)
-from decode_prof import cli
+import time
+from decode_prof import cli, record
+save = record.save
+record.save = lambda *arguments: (save(*arguments), time.sleep(0.5 * ("process_id=0" in sys.argv)))
 sys.exit(cli.main(sys.argv[1:]))
 """
 
