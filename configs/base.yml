@@ -91,6 +91,8 @@ tpu_num_sparse_core_tiles_to_trace: null
 # Any other entry of JAX's advanced_configuration, such as {gpu_max_activity_api_events: 4000000}.
 # JAX does not report a misspelt name here.
 profiler_advanced_configuration: {}
+# A file like configs/peaks.yml, whose devices come before those of that table and a CPU's measured peaks.
+peaks_file: ""
 
 # ---- Where results go: <base_output_directory>/<device>/<model>/<run_name>/ ----
 

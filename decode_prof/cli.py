@@ -5,13 +5,21 @@ import logging
 import shlex
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from decode_prof import names
 from decode_prof.errors import DecodeProfError
 from decode_prof.report.text import printable
 
+if TYPE_CHECKING:
+    from decode_prof.analysis.results import Profile
+    from decode_prof.commands.analyze import Source
+
+_Command = Callable[[argparse.Namespace], None]
+_PIPE_WIDTH = 160
 _INTERRUPTED = 130  # as a shell reports SIGINT
 _TEXTS_SHOWN, _TEXT_WIDTH = 2, 300
 
@@ -45,18 +53,47 @@ def _parser() -> argparse.ArgumentParser:
     decode.add_argument("overrides", nargs="*", default=[], metavar="key=value")
     decode.set_defaults(command=_decode)
 
-    analyze = add("analyze", "write the tables for a run or for any trace", "host.xplane.pb --out tables")
-    analyze.add_argument("trace", help="a run folder, a folder of traces, or one trace file; a path or an fsspec URL")
-    analyze.add_argument("--out", metavar="DIR", help="where to write (default: the run folder, or beside the trace)")
+    def add_reader(name: str, summary: str, example: str, command: _Command) -> argparse.ArgumentParser:
+        reader = add(name, summary, example)
+        reader.add_argument(
+            "trace", help="a run folder, a folder of traces, or one trace file; a path or an fsspec URL"
+        )
+        reader.add_argument(
+            "--marker", action="append", default=[], metavar="PHASE=REGEX",
+            help="take events with this whole name as steps of prefill, generate or mixed; other leaves them out",
+        )  # fmt: skip
+        reader.add_argument("--peaks", metavar="FILE", help="the device's peaks, in a file like configs/peaks.yml")
+        reader.set_defaults(command=command)
+        return reader
+
+    folder_help = "where to write (default: the run folder, or beside the trace)"
+    analyze = add_reader("analyze", "write the tables and the report for any trace", "host.xplane.pb --out t", _analyze)
+    analyze.add_argument("--out", metavar="DIR", help=folder_help)
     analyze.add_argument(
         "--only", action="extend", default=[], type=lambda text: text.split(","), metavar="NAMES",
-        help="write only these, out of ops,layers,steps,devices,summary",
+        help="write only these, out of ops,layers,steps,devices,summary,report",
     )  # fmt: skip
-    analyze.add_argument(
-        "--marker", action="append", default=[], metavar="PHASE=REGEX",
-        help="take events with this whole name as steps of prefill, generate or mixed, or as other to leave them out",
+
+    table = add_reader("table", "print the layer tree or the op table", "RUN --table model --step 2", _table)
+    table.add_argument("--phase", choices=names.PHASES, help="default: generate, or the first that there is")
+    table.add_argument(
+        "--table", choices=("summary", "model", "ops"), default="summary",
+        help="summary (the default) folds repeated layers, and model keeps each",
     )  # fmt: skip
-    analyze.set_defaults(command=_analyze)
+    table.add_argument("--step", type=int, help="one traced step, by its number in steps.csv (default: their mean)")
+    table.add_argument("--depth", type=_positive, help="how many levels of the tree to show")
+
+    plot = add_reader("plot", "draw prefill, and the generate steps over time", "RUN --by category", _plot)
+    plot.add_argument("--out", metavar="DIR", help=folder_help)
+    plot.add_argument("--by", choices=("module", "category"), default="module")
+    plot.add_argument("--metric", choices=("time", "percent"), default="time")
+    plot.add_argument("--top-k", type=_positive, default=12, help="groups to show; the rest are summed (default: 12)")
+    plot.add_argument("--fold", action="append", default=[], metavar="MODULE", help="show this module whole")
+    plot.add_argument("--format", choices=("png", "svg"), default="png")
+
+    export = add_reader("export", "write another tool's format", "RUN --format vllm --out profile.json", _export)
+    export.add_argument("--format", choices=("vllm",), required=True)
+    export.add_argument("--out", metavar="FILE", required=True)
 
     view = add("view", "open a run's timeline in TensorBoard, on 127.0.0.1", "profiles/cpu/llama-tiny/first")
     view.add_argument("run", help="a run folder, or a folder of them")
@@ -82,11 +119,19 @@ def _decode(arguments: argparse.Namespace) -> None:
     for text in list(dict.fromkeys(result.text))[: 1 if random else _TEXTS_SHOWN]:
         say(console, f"{label}: {text[:width]}{'...' * (len(text) > width)}")
     console.print()
-    show(result.profile, console)
+    show(result.profile, console, result.without_command_buffers)
     console.print()
     say(console, f"Run folder: {result.folder}")
+    if isinstance(result.folder, Path):
+        say(console, f"Report:     {result.folder / 'report.html'}")
     if result.profile.ops and isinstance(result.folder, Path):
         say(console, f"Timeline:   {_command()} view {shlex.quote(str(result.folder))}")
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 1 or more")
+    return int(text)
 
 
 def _analyze(arguments: argparse.Namespace) -> None:
@@ -94,14 +139,61 @@ def _analyze(arguments: argparse.Namespace) -> None:
 
     from decode_prof.commands import analyze, results
     from decode_prof.report.terminal import say, show
-    from decode_prof.trace.markers import MarkerRules
 
-    files, rules = results.select(arguments.only), MarkerRules(arguments.marker)
-    source = analyze.find(arguments.trace)
+    files, source = results.select(arguments.only), analyze.find(arguments.trace)
     out = analyze.output_folder(arguments.out) if arguments.out else source.default_out
-    show(analyze.process(source, out, files, rules), console := Console())
+    show(analyze.process(source, out, files, arguments.marker, arguments.peaks), console := Console())
     console.print()
     say(console, f"Wrote {', '.join(files)} in {out}")
+
+
+def _read(arguments: argparse.Namespace) -> "tuple[Source, Profile]":
+    """For a view, which leaves stdout to its own result."""
+    from rich.console import Console
+
+    from decode_prof.commands import analyze
+    from decode_prof.report.terminal import warn
+
+    source = analyze.find(arguments.trace)
+    profile = analyze.process(source, None, (), arguments.marker, arguments.peaks)
+    warn(profile, Console(stderr=True))
+    return source, profile
+
+
+def _table(arguments: argparse.Namespace) -> None:
+    from rich.console import Console
+    from rich.segment import Segment, Segments
+
+    from decode_prof.commands import views
+    from decode_prof.report import table
+
+    _, profile = _read(arguments)
+    phase, step = views.choose(profile, arguments.phase, arguments.step)
+    width, console = shutil.get_terminal_size((_PIPE_WIDTH, 0)).columns, Console()
+    lines = table.lines(profile, phase, arguments.table, step, arguments.depth, width)
+    console.print(
+        Segments([Segment(f"{text}\n", console.get_style(style or "none")) for text, style in lines]), crop=False
+    )
+
+
+def _plot(arguments: argparse.Namespace) -> None:
+    from decode_prof.commands import analyze, views
+    from decode_prof.report.plots import Options
+
+    source, profile = _read(arguments)
+    out = analyze.output_folder(arguments.out) if arguments.out else source.default_out
+    options = Options(arguments.by, arguments.metric, arguments.top_k, arguments.fold, arguments.format)
+    print(printable(f"Wrote {', '.join(views.plot(profile, out, options))} in {out}"))
+
+
+def _export(arguments: argparse.Namespace) -> None:
+    from decode_prof.commands import views
+
+    source, profile = _read(arguments)
+    views.save(views.export_vllm(profile), arguments.out, source)
+    print(printable(f"Wrote {arguments.out}"))
+    if missing := {names.PREFILL, names.GENERATE} - set(profile.breakdowns):
+        print(f"Warning: vLLM's plot script also needs a {min(missing)} step, and the trace has none.", file=sys.stderr)
 
 
 def _view(arguments: argparse.Namespace) -> None:

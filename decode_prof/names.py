@@ -1,5 +1,7 @@
 """The names of markers and scopes, which the running half writes and the reading half looks for."""
 
+import re
+from collections.abc import Collection
 from typing import Final, Literal
 
 Phase = Literal["prefill", "generate", "mixed", "other"]
@@ -13,10 +15,28 @@ PHASES: Final[tuple[Phase, ...]] = (PREFILL, GENERATE, MIXED, OTHER)
 
 # A marker's arguments.
 STEP: Final = "step"
-BATCH: Final = "batch"
-TOKENS: Final = "tokens"
-CACHE_LENGTH: Final = "cache_length"
+DETAILS: Final = ("batch", "tokens", "cache_length", "padded_batch", "padded_tokens", "experts")
+
+# The number at the end of a scope's part, which tells repeated modules apart, and what stands for all such numbers.
+NUMBER: Final = re.compile(r"(?<=[_.])\d{1,9}$")
+ALL: Final = "*"
+_SERIAL = re.compile(r"(\.\d+|\.clone|\.remat\d*){1,16}$")
 
 # Rows for time that no scope owns.
 UNATTRIBUTED: Final = "[unattributed]"
 IDLE: Final = "[idle]"
+
+
+def main_phase(phases: Collection[Phase]) -> Phase:
+    """The one to show first."""
+    return GENERATE if GENERATE in phases else next(iter(phases))
+
+
+def without_serial(op: str) -> str:
+    """`fusion.12.clone` as `fusion`."""
+    return _SERIAL.sub("", op) or op
+
+
+def folded(scope: str) -> str:
+    """`layer_3/mlp` as `layer_*/mlp`."""
+    return "/".join(NUMBER.sub(ALL, part) for part in scope.split("/"))

@@ -1,7 +1,7 @@
 """The run record, `run.json`: what a run knows that its trace does not."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -11,6 +11,7 @@ from decode_prof.names import Phase
 
 FORMAT_VERSION = 1
 Status = Literal["running", "complete", "interrupted", "failed"]
+_Rate = Annotated[float, msgspec.Meta(ge=1e-6, le=1e12)]
 
 
 class Step(msgspec.Struct, frozen=True):
@@ -21,6 +22,9 @@ class Step(msgspec.Struct, frozen=True):
     batch: int | None = None
     tokens: int | None = None
     cache_length: int | None = None
+    padded_batch: int | None = None
+    padded_tokens: int | None = None
+    experts: int | None = None  # the distinct ones that a layer chose, on average
 
 
 class Window(msgspec.Struct, frozen=True):
@@ -30,11 +34,20 @@ class Window(msgspec.Struct, frozen=True):
     skip: int = 0
 
 
+class Peaks(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The most that a device can do. For a CPU, that is the whole machine."""
+
+    bandwidth_gb_per_s: _Rate
+    tflops: Annotated[dict[Literal["f32", "bf16", "int8", "fp8", "fp4"], _Rate], msgspec.Meta(min_length=1)]
+    source: str = ""
+
+
 class Device(msgspec.Struct, frozen=True):
     id: int
     platform: str
     kind: str
     peak_memory_bytes: int | None = None
+    peaks: Peaks | None = None
 
 
 class Workload(msgspec.Struct, frozen=True):
@@ -70,6 +83,7 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     steps: list[Step]
     tokens: list[list[int]] = []
     text: list[str] = []
+    command_buffers_off: bool = False  # a second capture, made only to see the ops
 
 
 class _Versioned(msgspec.Struct):

@@ -3,6 +3,7 @@
 import itertools
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from decode_prof.errors import InputError
 CONFIG = "config.yml"
 RECORD = "run.json"
 HLO = "hlo"
+SECOND_CAPTURE = "command_buffers_off"  # a run folder of its own
 CAPTURES = "plugins/profile"  # TensorBoard takes every folder in here for a capture, so nothing else goes in
 
 
@@ -56,13 +58,16 @@ def _created(folder: Path) -> bool:
     return True
 
 
-def write_file(path: Path, content: bytes) -> None:
+def write_file(path: Path, content: bytes, append: bool = False) -> None:
     """Writes the whole file or leaves the path as it was."""
     partial = path.with_name(f".{path.name}.{os.getpid()}")
     with writing(path.parent):
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            partial.write_bytes(content)
+            if append:
+                shutil.copyfile(path, partial)
+            with partial.open("ab" if append else "wb") as file:
+                file.write(content)
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)

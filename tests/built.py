@@ -164,3 +164,14 @@ def our_rows(profile):
         before = rows.get((op.program_id, op.op), (0, 0, 0))
         rows[op.program_id, op.op] = before[0] + op.count, before[1] + op.total_us, before[2] + op.self_us
     return rows
+
+
+def hlo_trace(path, hlo, events, kind="NVIDIA H200", **details):
+    """One generate step on a GPU. Each event is an op's name, for 10 us, or a name and a duration."""
+    kernels, start = [], 100
+    for name, duration in ((each, 10) if isinstance(each, str) else each for each in events):
+        kernels.append(kernel(f"k_{name}", start, duration, 1, name))
+        start += duration
+    python = [Event("generate", 0, 8, details), Event("launch", 1, 1, {"correlation_id": 1})]
+    device = Plane("/device:GPU:0", {"Stream #1": kernels}, {"gpu_device_name": kind})
+    return save(path, Plane("/host:metadata", hlo={"jit_f(7)": hlo}), device, Plane("/host:CPU", {"python": python}))

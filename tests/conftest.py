@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -29,6 +30,18 @@ def real_traces():
     if not folder.is_dir():
         pytest.skip("DECODE_PROF_TRACES does not name the folder of real traces")
     return folder
+
+
+@pytest.fixture
+def page():
+    """A page in headless Chromium, which can reach only 127.0.0.1."""
+    playwright = pytest.importorskip("playwright.sync_api", reason="needs a browser driver: install the `peers` extra")
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("chromium is not on the PATH")
+    offline = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+    offline += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=chromium, args=offline).new_page()
 
 
 @pytest.fixture(scope="session")

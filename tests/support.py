@@ -52,3 +52,19 @@ def check_ids(profile, status="warning"):
 
 def by(rows, field, phase=None):
     return {getattr(row, field): row for row in rows if phase in (None, row.phase)}
+
+
+def record(folder, step, steps=5, between=lambda: None, **details):
+    """Traces calls of `step` with JAX alone. Nothing waits inside the markers."""
+    import jax
+
+    jax.block_until_ready(step())
+    options = jax.profiler.ProfileOptions()
+    options.python_tracer_level = 0
+    with jax.profiler.trace(folder, profiler_options=options):
+        for number in range(steps):
+            with jax.profiler.StepTraceAnnotation("generate", step_num=number, **details):
+                result = step()
+            between()
+        jax.block_until_ready(result)
+    return folder

@@ -1,23 +1,24 @@
 """Says how far the results can be trusted. Our own run is held to its record; any other trace only gets warnings."""
 
 import collections
-import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from decode_prof import names
 from decode_prof.analysis.ledger import Step
-from decode_prof.analysis.results import Check
-from decode_prof.record import RunRecord
+from decode_prof.analysis.results import Check, PhaseSummary
+from decode_prof.names import Phase
+from decode_prof.record import Peaks, RunRecord
 from decode_prof.trace.form import Capture
+from decode_prof.units import duration
 
-_SLOWDOWN = 1.1  # above this ratio of medians, the traced steps do not stand for the rest
+_UNATTRIBUTED, _GUESSED = 5, 25  # percent of a step
 
 
 def run_checks(captures: Sequence[Capture], steps: Sequence[Step], run: RunRecord | None) -> list[Check]:
     marked = [step for step in steps if step.phase != names.OTHER]
     checks = [*_gaps(captures), *_compilation(captures, marked, own=run is not None), *_short_steps(marked)]
     if run:
-        return [*checks, *_window(marked, run), *_hosts(captures, run), *_extent(run), *_slowdown(run)]
+        return [*checks, *_window(marked, run), *_hosts(captures, run), *_extent(run)]
     if not marked and steps:
         message = "No step markers were found, so all ops are under `other`. Name yours with --marker PHASE=REGEX."
         checks.append(Check("no_markers", "warning", message))
@@ -106,13 +107,27 @@ def _extent(run: RunRecord) -> Iterator[Check]:
         yield Check("short_window", "warning", message)
 
 
-def _slowdown(run: RunRecord) -> Iterator[Check]:
-    steps = [step for step in run.steps if step.phase == names.GENERATE]
-    traced, rest = ([step.wall_ns for step in steps if bool(step.capture) == flag] for flag in (True, False))
-    if traced and rest:
-        ratio = statistics.median(traced) / statistics.median(rest)
-        message = f"The traced steps took {ratio:.2f} times as long as the rest."
-        if ratio > _SLOWDOWN:
-            yield Check("traced_slowdown", "warning", f"{message} Try skip_first_n_steps_for_profiler for later ones.")
-        else:
-            yield Check("traced_slowdown", "ok", message)
+def of_account(phases: Mapping[Phase, PhaseSummary], kind: str, peaks: Peaks | None) -> Iterator[Check]:
+    traced = {phase: summary for phase, summary in phases.items() if summary.wall_us}
+    if not traced:
+        return
+    phase = names.main_phase(traced)
+    summary = traced[phase]
+    shares = summary.attributed_by_percent
+    lacking, guessed = shares.get("none", 0), shares.get("neighbour", 0) + shares.get("order", 0)
+    message = f"Of the {phase} time, {lacking:.1f}% has no scope, and {guessed:.1f}% has one that is only a guess."
+    if lacking > _UNATTRIBUTED or guessed > _GUESSED:
+        yield Check("coverage", "warning", f"{message} Name modules with jax.named_scope, and analyze the .xplane.pb.")
+    else:
+        yield Check("coverage", "ok", message)
+    if peaks is None and summary.needed_bytes:
+        yield Check(
+            "no_peaks", "warning", f"There are no floors, since the peaks of {kind!r} are not known. See --peaks."
+        )
+    for phase, summary in traced.items():
+        if summary.floor_us and summary.wall_us and summary.wall_us < summary.floor_us:
+            message = (
+                f"The {phase} step is faster than its floor of {duration(summary.floor_us)}: its weights fit in the "
+                "processor's caches, or the peaks are too low."
+            )
+            yield Check("below_floor", "warning", message)

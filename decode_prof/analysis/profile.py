@@ -1,37 +1,74 @@
 """From traces, and the run record if there is one, to a Profile."""
 
+import collections
 from collections.abc import Sequence
 
+import msgspec
+
 from decode_prof import names
-from decode_prof.analysis import checks, ledger, timing
-from decode_prof.analysis.results import LayerRow, OpRow, Profile
-from decode_prof.analysis.summary import summarise
+from decode_prof.analysis import checks, steadiness, summary, timing
+from decode_prof.analysis.findings import Finder
+from decode_prof.analysis.ledger import Ledger
+from decode_prof.analysis.placing import Placing
+from decode_prof.analysis.results import Breakdown, Finding, Profile
 from decode_prof.analysis.tables import PhaseTables
-from decode_prof.record import RunRecord
+from decode_prof.record import Peaks, RunRecord
 from decode_prof.trace.form import Capture
 
 
-def build_profile(captures: Sequence[Capture], run: RunRecord | None = None) -> Profile:
-    book = ledger.build(captures)
-    timed = timing.time_steps(book.steps, run)
-    steps, devices = timing.step_rows(book.steps, timed, run), timing.device_rows(timed)
-    ops: list[OpRow] = []
-    layers: list[LayerRow] = []
-    phases = {}
-    for phase in names.PHASES:
-        phase_timed = [step for step in timed if step.step.phase == phase]
-        phase_steps = [step for step in steps if step.phase == phase]
-        phase_ops = []
-        if phase_timed:
-            tables = PhaseTables(phase, book.ops[phase], [step.wall_ps for step in phase_timed])
-            ops += (phase_ops := tables.op_rows())
-            layers += tables.layer_rows()
-        if phase_timed or phase_steps:
-            phases[phase] = summarise(phase_steps, phase_timed, phase_ops, [d for d in devices if d.phase == phase])
-    kinds = (
-        [device.kind for device in run.devices] if run else [t.device_kind for c in captures for t in c.hosts.values()]
-    )
-    workload = run.workload if run else None
-    return Profile(
-        kinds[0], workload, phases, ops, layers, steps, devices, checks.run_checks(captures, book.steps, run)
-    )
+def device_kind(captures: Sequence[Capture], run: RunRecord | None) -> str:
+    recorded = [device.kind for device in run.devices] if run else []
+    return next(iter(recorded + [trace.device_kind for capture in captures for trace in capture.hosts.values()]), "")
+
+
+class Account:
+    def __init__(self, captures: Sequence[Capture]) -> None:
+        self._captures = captures
+        self.placing = Placing(captures)
+        self.book = Ledger(captures, self.placing)
+
+    def profile(self, run: RunRecord | None, peaks: Peaks | None) -> Profile:
+        kind, book = device_kind(self._captures, run), self.book
+        timed = timing.time_steps(book.steps, run)
+        steps, devices = timing.step_rows(book.steps, timed, run), timing.device_rows(timed)
+        if peaks and kind == "cpu":
+            hosts = collections.Counter(host for host, _ in {(row.host, row.device) for row in devices})
+            peaks = _divided(peaks, max(hosts.values(), default=1))
+        tables, phases, breakdowns = [], {}, {}
+        findings: list[Finding] = []
+        for phase in names.PHASES:
+            mine = [step for step in timed if step.step.phase == phase]
+            rows, on_devices = [row for row in steps if row.phase == phase], [d for d in devices if d.phase == phase]
+            table = PhaseTables(phase, mine, self.placing, book, peaks) if mine else None
+            if table or rows:
+                phases[phase] = summary.summarise(rows, table, on_devices)
+            if table:
+                tables.append(table)
+                breakdowns[phase] = Breakdown(table.leaves, timing.traced_rows(book.steps, mine), table.of_step)
+                if phase != names.OTHER or len(timed) == 1:
+                    findings += Finder(table, phases[phase], on_devices).find()
+        workload = run.workload if run else None
+        return Profile(
+            device_kind=kind,
+            workload=workload,
+            phases=phases,
+            ops=[row for table in tables for row in table.ops],
+            layers=[row for table in tables for row in table.layers],
+            steps=steps,
+            devices=devices,
+            checks=[
+                *checks.run_checks(self._captures, book.steps, run),
+                *checks.of_account(phases, kind, peaks),
+                *steadiness.run_checks(steps),
+            ],
+            findings=sorted(findings, key=lambda finding: -finding.total_saving_us),
+            headline=summary.headline(phases, workload, (graph.origins for graph in self.placing.graphs.values())),
+            peaks=peaks,
+            breakdowns=breakdowns,
+        )
+
+
+def _divided(peaks: Peaks, devices: int) -> Peaks:
+    """The CPU devices of one host share its cores and its memory."""
+    tflops = {dtype: rate / devices for dtype, rate in peaks.tflops.items()}
+    return msgspec.structs.replace(peaks, bandwidth_gb_per_s=peaks.bandwidth_gb_per_s / devices, tflops=tflops)

@@ -1,13 +1,20 @@
 """The results of an analysis. A row's fields are its table's columns, and None is a value that is not known."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 
 from decode_prof.names import Phase
-from decode_prof.record import Workload
+from decode_prof.record import Peaks, Workload
 
-Method = Literal["metadata", "fusion", "weights", "neighbour", "none"]  # in falling order of trust
+Method = Literal["metadata", "fusion", "weights", "neighbour", "order", "none"]  # in falling order of trust
+LayerBy = Literal["", "loop", "weights", "order"]  # how layers that share their names were told apart
+Bound = Literal["memory", "compute"]
+Floats = NDArray[np.float64]
 
 
 class OpRow(Struct, frozen=True):
@@ -28,6 +35,8 @@ class OpRow(Struct, frozen=True):
     flops: int | None
     bytes: int | None
     kernels: str
+    layer_by: LayerBy
+    shared_with: str
 
 
 class LayerRow(Struct, frozen=True):
@@ -36,11 +45,13 @@ class LayerRow(Struct, frozen=True):
     depth: int
     per_step_us: float
     percent: float | None
-    calls: float | None
-    flops: int | None
-    bytes: int | None
+    calls: float | None = None
+    flops: int | None = None
+    bytes: int | None = None
     floor_us: float | None = None
-    bound: str | None = None
+    bound: Bound | None = None
+    needed_bytes: int | None = None
+    weights: str = ""
 
 
 class StepRow(Struct, frozen=True, kw_only=True):
@@ -56,6 +67,7 @@ class StepRow(Struct, frozen=True, kw_only=True):
     cache_length: int | None = None
     devices: int | None = None
     skew_us: float | None = None
+    waiting_us: float | None = None
 
 
 class DeviceRow(Struct, frozen=True):
@@ -76,6 +88,7 @@ class Times(Struct, frozen=True):
     mean_us: float
     median_us: float
     p90_us: float
+    p99_us: float
     min_us: float
     max_us: float
 
@@ -94,12 +107,57 @@ class PhaseSummary(Struct, frozen=True):
     host_skew_us: float | None = None
     category_percent: dict[str, float] = {}
     attributed_by_percent: dict[str, float] = {}
+    layer_by_percent: dict[str, float] = {}
+    shared_percent: float | None = None
+    flops: int | None = None
+    bytes: int | None = None
+    needed_bytes: int | None = None
+    floor_us: float | None = None
+    bound: Bound | None = None
+    bandwidth_percent: float | None = None
+    flops_percent: float | None = None
+
+
+class Headline(Struct, frozen=True):
+    time_to_first_token_us: float | None
+    time_per_token: Times | None
+    tokens_per_s: float | None
+    weight_bytes: int | None  # on one device
+    cache_bytes: int | None
 
 
 class Check(Struct, frozen=True):
     id: str
     status: Literal["ok", "warning", "error"]
     message: str
+
+
+class Finding(Struct, frozen=True):
+    id: str
+    phase: Phase
+    saving_us: float  # the most that one step could gain
+    total_saving_us: float  # over all steps of the phase, by which findings are ranked
+    title: str
+    evidence: str
+    advice: str
+
+
+class Leaf(Struct, frozen=True):
+    """An op's part in one scope."""
+
+    scope: tuple[str, ...]
+    op: OpRow
+    per_step_us: float
+    calls: float
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    """What the views of a phase are made from."""
+
+    leaves: list[Leaf]  # in the order in which they run
+    steps: list[StepRow]  # the traced ones that have ops
+    of_step: Callable[[int], tuple[Floats, Floats]]  # from an index into `steps`, each leaf's microseconds and calls
 
 
 class Profile(Struct, frozen=True):
@@ -111,7 +169,10 @@ class Profile(Struct, frozen=True):
     steps: list[StepRow]
     devices: list[DeviceRow]
     checks: list[Check]
-    findings: list[Check] = []
+    findings: list[Finding]
+    headline: Headline
+    peaks: Peaks | None  # of one device
+    breakdowns: dict[Phase, Breakdown]
 
     @property
     def errors(self) -> list[Check]:

@@ -69,18 +69,31 @@ def _make_room(steps: Sequence[TimedStep]) -> None:
 
 
 def step_rows(steps: Sequence[Step], timed: Sequence[TimedStep], run: record.RunRecord | None) -> list[StepRow]:
-    by_step = {id(each.step): each for each in timed}
+    by_step = {each.step.index: each for each in timed}
     marked = [step for step in steps if step.phase != names.OTHER]
-    turns: collections.Counter[Phase] = collections.Counter()
-    rows = []
-    for step in marked or steps:  # `other` counts as a step only in a trace that has no markers
-        number = turns[step.phase] if step.marker.step is None and marked else step.marker.step
-        turns[step.phase] += 1
-        rows.append(_traced_row(step, number, by_step.get(id(step))))
+    numbers = _numbers(steps)
+    # `other` counts as a step only in a trace that has no markers.
+    rows = [_traced_row(step, numbers[step.index], by_step.get(step.index)) for step in marked or steps]
     if run is None:
         return rows
     traced = {(row.phase, row.step): row for row in rows if row.wall_us is not None}
     return [traced.get((step.phase, step.step)) or _recorded_row(step) for step in run.steps]
+
+
+def traced_rows(steps: Sequence[Step], timed: Sequence[TimedStep]) -> list[StepRow]:
+    numbers = _numbers(steps)
+    return [_traced_row(each.step, numbers[each.step.index], each) for each in timed]
+
+
+def _numbers(steps: Sequence[Step]) -> dict[int, int | None]:
+    """Each step's own number, or else its turn within its phase."""
+    turns: collections.Counter[Phase] = collections.Counter()
+    numbers = {}
+    for step in steps:
+        unnumbered = step.marker.step is None and step.phase != names.OTHER
+        numbers[step.index] = turns[step.phase] if unnumbered else step.marker.step
+        turns[step.phase] += 1
+    return numbers
 
 
 def _traced_row(step: Step, number: int | None, timed: TimedStep | None) -> StepRow:
@@ -93,6 +106,7 @@ def _traced_row(step: Step, number: int | None, timed: TimedStep | None) -> Step
         busy_us=busy_us,
         idle_us=None if wall_us is None or busy_us is None else round(wall_us - busy_us, 6),
         exposed_comm_us=timed.mean_us("exposed_comm_ps") if timed else None,
+        waiting_us=timed.mean_us("waiting_ps") if timed else None,
         batch=step.marker.batch,
         tokens=step.marker.tokens,
         cache_length=step.marker.cache_length,

@@ -6,7 +6,9 @@ from importlib import metadata
 
 import jax
 
-from decode_prof.record import Device
+from decode_prof import peaks
+from decode_prof.capture import machine
+from decode_prof.record import Device, Peaks
 
 _PACKAGES = ("decode-prof", "jax", "jaxlib", "flax", "libtpu")
 _FLAGS = ("XLA_FLAGS", "LIBTPU_INIT_ARGS")  # named one by one, since the environment also holds secrets
@@ -21,8 +23,15 @@ def flags() -> dict[str, str]:
     return {name: os.environ.get(name, "") for name in _FLAGS}
 
 
-def devices() -> list[Device]:
+def device_peaks(table: dict[str, Peaks]) -> Peaks | None:
+    """From the user's table, or else from the packaged one or a measurement."""
+    device = jax.local_devices()[0]
+    own = peaks.look_up(table, device.device_kind)
+    return own or (machine.peaks() if device.platform == "cpu" else peaks.packaged(device.device_kind))
+
+
+def devices(limits: Peaks | None) -> list[Device]:
     return [
-        Device(device.id, device.platform, device.device_kind, (device.memory_stats() or {}).get("peak_bytes_in_use"))
-        for device in jax.local_devices()
+        Device(each.id, each.platform, each.device_kind, (each.memory_stats() or {}).get("peak_bytes_in_use"), limits)
+        for each in jax.local_devices()
     ]

@@ -56,6 +56,7 @@ class Profiler:
         post_process: Sequence[Hook] = (),
         describe: Callable[[int], dict[str, Any]] = lambda steps: {},
         meet: Callable[[], None] = lambda: None,
+        peaks: dict[str, record.Peaks] | None = None,
     ) -> None:
         self.folder = folder
         self.hook_errors: list[Exception] = []
@@ -64,6 +65,8 @@ class Profiler:
         self._hooks = post_process
         self._describe = describe
         self._meet = meet
+        self._own_peaks = peaks or {}
+        self._peaks: record.Peaks | None = None
         self._steps: list[Step] = []
         self._counts: collections.Counter[Phase] = collections.Counter()
         self._captures: list[str] = []
@@ -80,6 +83,7 @@ class Profiler:
             self._stop()
         finally:
             self._clock.close()
+            self._peaks = environment.device_peaks(self._own_peaks) if self._captures else None
             self._save("complete" if kind is None else "interrupted" if kind is KeyboardInterrupt else "failed")
         for hook in self._hooks:
             try:
@@ -159,7 +163,7 @@ class Profiler:
             started=self._started,
             versions=self._versions,
             flags=environment.flags(),
-            devices=environment.devices(),
+            devices=environment.devices(self._peaks),
             processes=jax.process_count(),
             window=self._window,
             captures=self._captures,

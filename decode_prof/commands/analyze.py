@@ -1,24 +1,28 @@
 """`analyze`: the tables for a run folder or for any trace. The built-in `post_process` hook is this too."""
 
+import gc
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
 
 from decode_prof import record, run_folder
-from decode_prof.analysis.profile import build_profile
+from decode_prof.analysis import track
+from decode_prof.analysis.profile import Account, device_kind
 from decode_prof.analysis.results import Check, Profile
 from decode_prof.commands import results
 from decode_prof.errors import CaptureError, InputError
-from decode_prof.trace import locate
-from decode_prof.trace.form import Capture
+from decode_prof.trace import locate, writer
+from decode_prof.trace.form import Capture, Trace
 from decode_prof.trace.locate import Location
 from decode_prof.trace.markers import MarkerRules
 from decode_prof.trace.read import read
 
 PathLike = str | os.PathLike[str]
+_LAYER_PLANE = "/device:CUSTOM:layers"
 
 
 @dataclass(frozen=True)
@@ -48,15 +52,25 @@ class Source:
 
 
 def analyze(
-    trace: PathLike, out: PathLike | None = None, *, only: Collection[str] = (), markers: Sequence[str] = ()
+    trace: PathLike,
+    out: PathLike | None = None,
+    *,
+    only: Collection[str] = (),
+    markers: Sequence[str] = (),
+    peaks: PathLike | None = None,
 ) -> Profile:
     """The tables of a run folder, a folder of traces or one trace file. With `out`, they are also written there.
 
-    `markers` names further step markers, each as `PHASE=REGEX`. Raises InputError for what cannot be read, and
-    CaptureError for a capture that cannot be trusted.
+    `markers` names further step markers, each as `PHASE=REGEX`, and `peaks` a file like configs/peaks.yml.
+    Raises InputError for what cannot be read, and CaptureError for a capture that cannot be trusted.
     """
-    files, rules = results.select([only] if isinstance(only, str) else only), MarkerRules(markers)
-    return process(find(trace), None if out is None else output_folder(out), files, rules)
+    files = results.select([only] if isinstance(only, str) else only)
+    return process(find(trace), None if out is None else output_folder(out), files, markers, peaks)
+
+
+def post_process(folder: Path) -> Profile:
+    """The built-in hook: all results of a run that has just ended, and the layer track in its trace."""
+    return process(find(folder), folder, results.select(()), draw=True)
 
 
 def output_folder(out: PathLike) -> Path:
@@ -73,7 +87,8 @@ def find(trace: PathLike) -> Source:
     if (root / run_folder.RECORD).is_file():
         with (root / run_folder.RECORD).open() as file:
             run = record.parse(file.read(), str(root / run_folder.RECORD))
-        return Source(root, [locate.captures(root / run_folder.CAPTURES / name)[-1] for name in run.captures], run)
+        captures = [locate.captures(root / run_folder.CAPTURES / name)[-1] for name in run.captures]
+        return Source(root, captures, run, _second_capture_notes(root, run))
     *older, newest = locate.captures(root)
     notes = []
     if older:
@@ -85,25 +100,80 @@ def find(trace: PathLike) -> Source:
     owner = newest[0].parent.parent.parent.parent  # of <run>/plugins/profile/<capture>/<file>
     if len(owner.path) > len(root.path) and (owner / run_folder.RECORD).is_file():
         source = find(str(owner))
-        return Source(source.root, source.captures, source.run, notes)
+        return Source(source.root, source.captures, source.run, notes + source.notes)
     if len(newest) > 1:
         message = f"{len(newest)} files were read as the hosts or ranks of one capture: {', '.join(_hosts(newest))}."
         notes.append(Check("hosts", "ok" if newest[0].parent.is_capture else "warning", message))
     return Source(root, [newest], None, notes)
 
 
-def process(source: Source, out: Path | None, files: Collection[str], rules: MarkerRules) -> Profile:
-    captures = [_read_capture(capture, rules) for capture in source.captures]
-    profile = build_profile(captures, source.run)
-    unused = [
-        Check("unused_marker", "warning", f"No event's whole name matches {rule}.") for rule in sorted(rules.unused)
-    ]
-    profile = msgspec.structs.replace(profile, checks=[*source.notes, *unused, *profile.checks])
-    if out and (source.run or not profile.errors):
-        results.write(profile, out, files)
-    if profile.errors:
-        raise CaptureError(f"{source.root}: {' '.join(check.message for check in profile.errors)}")
+def _second_capture_notes(root: Location, run: record.RunRecord) -> list[Check]:
+    if run.command_buffers_off:
+        message = "This capture ran with command buffers off, to show the ops. Take step times from the run around it."
+    elif (root / run_folder.SECOND_CAPTURE / run_folder.RECORD).is_file():
+        message = f"The folder {run_folder.SECOND_CAPTURE} in this run has a second capture, which shows every op."
+    else:
+        return []
+    return [Check("second_capture", "warning", message)]
+
+
+def process(
+    source: Source,
+    out: Path | None,
+    files: Collection[str],
+    markers: Sequence[str] = (),
+    peaks: PathLike | None = None,
+    draw: bool = False,
+) -> Profile:
+    rules = MarkerRules(markers)
+    with _no_garbage_collection():
+        captures = [_read_capture(capture, rules) for capture in source.captures]
+        account = Account(captures)
+        profile = account.profile(source.run, _peaks(device_kind(captures, source.run), source.run, peaks))
+        unused = [
+            Check("unused_marker", "warning", f"No event's whole name matches {rule}.") for rule in sorted(rules.unused)
+        ]
+        profile = msgspec.structs.replace(profile, checks=[*source.notes, *unused, *profile.checks])
+        if out and (source.run or not profile.errors):
+            results.write(profile, out, files)
+        if profile.errors:
+            raise CaptureError(f"{source.root}: {' '.join(check.message for check in profile.errors)}")
+        if draw and profile.device_kind == "cpu":  # XProf draws the scopes of an accelerator itself
+            for locations, capture in zip(source.captures, captures, strict=True):
+                for location, trace in zip(locations, capture.hosts.values(), strict=True):
+                    _draw_layers(Path(location.path), trace, account)
     return profile
+
+
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """An analysis keeps nearly all that it builds, so searching that for garbage would only add a third to its time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+def _peaks(kind: str, run: record.RunRecord | None, file: PathLike | None) -> record.Peaks | None:
+    recorded = run.devices[0].peaks if run and run.devices else None
+    if recorded and file is None:
+        return recorded
+    from decode_prof import peaks
+
+    if file is None:
+        return peaks.packaged(kind)
+    if found := peaks.look_up(peaks.read(Path(file)), kind) or recorded or peaks.packaged(kind):
+        return found
+    raise InputError(f"{file} has no entry for {kind!r}, which is what the trace calls its device.")
+
+
+def _draw_layers(path: Path, trace: Trace, account: Account) -> None:
+    mine = [booked for booked in account.book.booked if booked.trace is trace]
+    lines = {f"Layers of {booked.timeline.device}": track.spans(account.placing, booked) for booked in mine}
+    run_folder.write_file(path, writer.plane(_LAYER_PLANE, trace.origin_ns, lines), append=True)
 
 
 def _results_name(*parts: str) -> str:

@@ -2,6 +2,7 @@
 
 import datetime
 import logging
+import posixpath
 import secrets
 import shutil
 import tempfile
@@ -41,21 +42,25 @@ class Destination:
                 run_folder.ensure_writable(Path(self._parent))
 
     def claim(self, run_name: str) -> None:
-        name = _from_leader(self._free_name(run_name) if self.leads else "")
+        name = from_leader(self._free_name(run_name) if self.leads else "")
         if run_name and name != run_name and self.leads:
             _log.warning("The run %s exists, so this one is %s", run_name, name)
         self._path = f"{self._parent}/{name}"
         self.folder: Path | str = self._system.unstrip_protocol(self._path) if self._remote else Path(self._path)
         self._staged = self._remote or not self.leads
         self.local = Path(tempfile.mkdtemp(prefix="decode_prof-") if self._staged else self._path)
-        self._sent: set[Path] = set()
+        self._sent: dict[Path, int] = {}  # with their sizes: a trace grows by its layer track
 
-    def gather(self, together: bool) -> None:
-        """Sends this host's traces and, for process 0, fetches the others'. `together`: all hosts get this far."""
+    def gather(self, together: bool, inner: str = "") -> None:
+        """Sends this host's traces and, for process 0, fetches the others'.
+
+        `together`: all hosts get this far. `inner` is the folder of a run within this one.
+        """
+        captures = posixpath.join(inner, run_folder.CAPTURES)
         several = jax.process_count() > 1
         if several:  # processes on one machine share its name
             others = tuple(f"p{rank}-" for rank in range(1, jax.process_count()))
-            for file in list(self.local.glob(f"{run_folder.CAPTURES}/*/*")):
+            for file in list(self.local.glob(f"{captures}/*/*")):
                 if self._staged or not file.name.startswith(others):  # a quicker host's may be in the folder already
                     file.rename(file.with_name(f"p{jax.process_index()}-{file.name}"))
         with suppress(InputError):  # the local copy can still be analysed, and `finish` tries again and reports
@@ -64,11 +69,11 @@ class Destination:
             meet()
         if several and self.leads and self._remote:
             with self._reporting():
-                for remote in self._system.find(f"{self._path}/{run_folder.CAPTURES}"):
-                    file = self.local / run_folder.CAPTURES / Path(*remote.split("/")[-2:])
+                for remote in self._system.find(f"{self._path}/{captures}"):
+                    file = self.local / captures / Path(*remote.split("/")[-2:])
                     if remote.endswith(".xplane.pb") and not file.exists():
                         self._system.get_file(remote, str(file))
-                        self._sent.add(file)
+                        self._sent[file] = file.stat().st_size
 
     def finish(self) -> None:
         """Sends what is left. The local copy goes only once all of it has arrived."""
@@ -80,12 +85,12 @@ class Destination:
         if not self._staged:
             return
         with self._reporting(f" This host's files are kept in {self.local}."):
-            for file in sorted((self.local if self.leads else self.local / run_folder.CAPTURES).rglob("*")):
-                if file.is_file() and file not in self._sent:
+            for file in sorted(self.local.rglob("*" if self.leads else f"{run_folder.CAPTURES}/*/*")):
+                if file.is_file() and self._sent.get(file) != file.stat().st_size:
                     target = f"{self._path}/{file.relative_to(self.local).as_posix()}"
                     self._system.makedirs(target.rpartition("/")[0], exist_ok=True)
                     self._system.put_file(str(file), target)
-                    self._sent.add(file)
+                    self._sent[file] = file.stat().st_size
 
     def _free_name(self, run_name: str) -> str:
         now = f"{datetime.datetime.now():%Y%m%d-%H%M%S}"
@@ -110,7 +115,7 @@ class Destination:
             raise InputError(f"cannot write to {self._base}: {error}.{consolation}") from error
 
 
-def _from_leader(text: str) -> str:
+def from_leader(text: str) -> str:
     if jax.process_count() == 1:
         return text
     sent = np.frombuffer(text.encode().ljust(_NAME_BYTES, b"\0"), np.uint8)

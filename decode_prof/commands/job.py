@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from decode_prof import run_folder
+from decode_prof import peaks, run_folder
 from decode_prof.config.load import Overrides, load
-from decode_prof.errors import CheckError, InputError
+from decode_prof.errors import CheckError
 from decode_prof.model.source import resolve
 
 if TYPE_CHECKING:
@@ -27,6 +27,7 @@ class Run:
     text: list[str]
     profile: "Profile | None"  # None on every host but the first
     hook_errors: list[Exception]  # of the hooks that were passed in
+    without_command_buffers: "Profile | None" = None  # the second capture, if command buffers hid ops in the first
 
 
 def run(config: str | Path, overrides: Overrides = (), post_process: "Sequence[Hook]" = ()) -> Run:
@@ -36,6 +37,7 @@ def run(config: str | Path, overrides: Overrides = (), post_process: "Sequence[H
     """
     settings = load(config, overrides)
     source = resolve(settings)
+    own_peaks = peaks.read(settings.peaks_file) if settings.peaks_file else {}
 
     from decode_prof.engine import prompts  # imports come as late as they can, so that bad input is refused quickly
 
@@ -44,6 +46,7 @@ def run(config: str | Path, overrides: Overrides = (), post_process: "Sequence[H
     if "://" not in settings.base_output_directory:
         run_folder.ensure_writable(Path(settings.base_output_directory).expanduser())
 
+    from decode_prof.capture.environment import device_peaks
     from decode_prof.commands.destination import Destination
     from decode_prof.commands.loop import Loop
     from decode_prof.engine.build import Plan
@@ -51,7 +54,9 @@ def run(config: str | Path, overrides: Overrides = (), post_process: "Sequence[H
     plan = Plan(settings, source, rows)
     names = plan.mesh.local_devices[0].device_kind, source.label
     destination = Destination(settings.base_output_directory, *map(run_folder.folder_name, names))
-    loop = Loop(plan, tokenizer)
+    if settings.profiler:
+        device_peaks(own_peaks)  # a CPU is measured before the run as well as after it
+    loop = Loop(plan, tokenizer, own_peaks)
     destination.claim(settings.run_name)
     result = _decode(loop, destination, post_process)
     expected = settings.autoregressive_decode_assert
@@ -64,15 +69,7 @@ def run(config: str | Path, overrides: Overrides = (), post_process: "Sequence[H
 
 
 def _decode(loop: "Loop", destination: "Destination", post_process: "Sequence[Hook]") -> Run:
-    from decode_prof.commands.analyze import analyze
-
-    profiles = []
-
-    def tables(folder: Path) -> None:
-        destination.gather(together=loop.complete)
-        if destination.leads:
-            profiles.append(analyze(folder, folder))
-
+    tables = _Tables(loop, destination)
     try:
         failures = loop.decode(destination.local, [tables, *(post_process if destination.leads else ())])
     except BaseException:
@@ -80,6 +77,36 @@ def _decode(loop: "Loop", destination: "Destination", post_process: "Sequence[Ho
         raise
     finally:
         destination.finish()
-    if destination.leads and not profiles:
+    if destination.leads and not tables.profile:
         raise failures[0]
-    return Run(destination.folder, loop.tokens, loop.text, profiles[0] if profiles else None, failures)
+    return Run(destination.folder, loop.tokens, loop.text, tables.profile, failures, tables.second)
+
+
+class _Tables:
+    """The built-in hook, on every host. The first one writes the results."""
+
+    def __init__(self, loop: "Loop", destination: "Destination") -> None:
+        self._loop, self._destination = loop, destination
+        self.profile: Profile | None = None
+        self.second: Profile | None = None
+
+    def __call__(self, folder: Path) -> None:
+        from decode_prof.commands.analyze import analyze
+        from decode_prof.commands.destination import from_leader
+
+        try:
+            self.profile = self._write(folder, "", self._loop)
+        finally:
+            hidden = self.profile and any(check.id == "hidden_ops" for check in self.profile.checks)
+            again = self._loop.complete and from_leader("again" if hidden else "")
+        if again:
+            second = self._loop.without_command_buffers()
+            second.decode(folder / run_folder.SECOND_CAPTURE, ())
+            self.second = self._write(folder, run_folder.SECOND_CAPTURE, second)
+            self.profile = self.profile and analyze(folder, folder)  # whose checks now lead to the second capture
+
+    def _write(self, folder: Path, inner: str, loop: "Loop") -> "Profile | None":
+        from decode_prof.commands.analyze import post_process
+
+        self._destination.gather(loop.complete, inner)
+        return post_process(folder / inner) if self._destination.leads else None

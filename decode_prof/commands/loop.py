@@ -17,6 +17,7 @@ from decode_prof.capture.profiler import Hook, Profiler
 from decode_prof.config.load import to_yaml
 from decode_prof.engine.build import Plan
 from decode_prof.engine.devices import meet
+from decode_prof.engine.engine import Engine
 from decode_prof.engine.prompts import Tokenizer
 
 _Item = TypeVar("_Item")
@@ -24,19 +25,33 @@ _log = logging.getLogger(__name__)
 
 
 class Loop:
-    def __init__(self, plan: Plan, tokenizer: Tokenizer) -> None:
+    def __init__(
+        self, plan: Plan, tokenizer: Tokenizer, peaks: dict[str, record.Peaks], earlier: Engine | None = None
+    ) -> None:
         """Compiles, loads and warms up, all outside the window."""
-        self._plan, self._tokenizer = plan, tokenizer
-        self._engine = plan.engine(lambda tensors: _track(tensors, "Weights"))
+        self._plan, self._tokenizer, self._peaks = plan, tokenizer, peaks
+        self._engine = earlier or plan.engine(lambda tensors: _track(tensors, "Weights"))
+        self._second = earlier is not None
         self._launched: list[jax.Array] = []
         self.complete = False
         self.tokens: list[list[int]] = []
         self.text: list[str] = []
 
+    def without_command_buffers(self) -> "Loop":
+        """A loop that repeats the window with each op launched by itself. It takes over this one's engine."""
+        _log.info("Command buffers hid some ops. Compiling without them, for a second capture")
+        self._engine.compile({"xla_gpu_enable_command_buffer": ""})
+        self._engine.warm_up()
+        return Loop(self._plan, self._tokenizer, self._peaks, self._engine)
+
     def decode(self, folder: Path, hooks: Sequence[Hook]) -> list[Exception]:
         """Runs every step and then the hooks, and returns what those raised."""
         config, lengths = self._plan.config, self._plan.prompts.lengths
-        run_folder.write_file(folder / run_folder.CONFIG, to_yaml(config).encode())
+        steps = config.generate_steps
+        if self._second:
+            steps = min(steps, config.skip_first_n_steps_for_profiler + config.profiler_steps)
+        else:
+            run_folder.write_file(folder / run_folder.CONFIG, to_yaml(config).encode())
         for name, text in self._engine.hlo().items():
             run_folder.write_file(folder / run_folder.HLO / f"{name}.txt", text.encode())
         window = record.Window(config.profiler_steps, config.skip_first_n_steps_for_profiler)
@@ -47,13 +62,17 @@ class Loop:
             post_process=hooks,
             describe=self._describe,
             meet=meet,
+            peaks=self._peaks,
         )
         batch, longest = len(lengths), int(lengths.max())
-        _log.info("Decoding %d steps", config.generate_steps)
+        _log.info("Decoding %d steps", steps)
         with profiler:
-            with profiler.prefill(batch=batch, tokens=int(lengths.sum()), cache_length=longest) as step:
+            padded = batch * config.max_prefill_predict_length
+            with profiler.prefill(
+                batch=batch, tokens=int(lengths.sum()), cache_length=longest, padded_tokens=padded
+            ) as step:
                 step.result(self._pace(self._engine.prefill()))
-            for index in _track(range(config.generate_steps), "Decoding"):
+            for index in _track(range(steps), "Decoding"):
                 with profiler.generate(batch=batch, tokens=batch, cache_length=longest + index + 1) as step:
                     step.result(self._pace(self._engine.generate()))
             self.complete = True
@@ -72,7 +91,12 @@ class Loop:
             tokens = multihost_utils.process_allgather(self._launched[:steps], tiled=True)
             self.tokens = np.concatenate(tokens, axis=1).tolist()
             self.text = [self._tokenizer.decode(row) for row in self.tokens]
-        return {"workload": self._plan.workload, "tokens": self.tokens, "text": self.text}
+        return {
+            "workload": self._plan.workload,
+            "tokens": self.tokens,
+            "text": self.text,
+            "command_buffers_off": self._second,
+        }
 
 
 def _track(items: Sequence[_Item], description: str) -> Iterable[_Item]:

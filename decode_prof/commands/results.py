@@ -1,7 +1,7 @@
 """Writes a profile's files into a folder, and never over a file that we did not write."""
 
 import hashlib
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from decode_prof import run_folder
@@ -22,7 +22,11 @@ def select(only: Collection[str]) -> list[str]:
 
 
 def write(profile: Profile, folder: Path, files: Collection[str]) -> None:
-    contents = {folder / name: OUTPUTS[name](profile) for name in files}
+    write_files(folder, {name: OUTPUTS[name](profile) for name in files})
+
+
+def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    contents = {folder / name: content for name, content in files.items()}
     with run_folder.writing(folder):
         ours = set((folder / _WRITTEN).read_bytes().split()) if (folder / _WRITTEN).is_file() else set()
         ours.update(map(_digest, contents.values()))

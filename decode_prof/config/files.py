@@ -42,7 +42,12 @@ def read(path: Path, children: tuple[Path, ...] = ()) -> dict[str, object]:
     return inherited | own
 
 
-def _entries(path: Path) -> dict[str, tuple[object, str]]:
+def nested(path: Path) -> dict[str, tuple[object, str]]:
+    """The entries of a file whose values are maps, which may hold maps, each with its line."""
+    return _entries(path, 2)
+
+
+def _entries(path: Path, depth: int = 1) -> dict[str, tuple[object, str]]:
     root = _compose(path)
     if root is None:
         return {}
@@ -54,7 +59,7 @@ def _entries(path: Path) -> dict[str, tuple[object, str]]:
         key = str(_scalar(key_node, where))
         if key in entries:
             raise InputError(f"{where}: {key} is set twice (first at {entries[key][1]}). Keep one.")
-        entries[key] = None if maxtext.IGNORED.fullmatch(key) else _value(node, where), where
+        entries[key] = None if maxtext.IGNORED.fullmatch(key) else _value(node, where, depth), where
     return entries
 
 
@@ -75,11 +80,11 @@ def _compose(path: Path) -> yaml.Node | None:
     return node
 
 
-def _value(node: yaml.Node, where: str) -> object:
-    if isinstance(node, yaml.SequenceNode):
+def _value(node: yaml.Node, where: str, depth: int) -> object:
+    if isinstance(node, yaml.SequenceNode) and depth:
         return [_scalar(item, where) for item in node.value]
-    if isinstance(node, yaml.MappingNode):
-        return {_scalar(name, where): _scalar(item, where) for name, item in node.value}
+    if isinstance(node, yaml.MappingNode) and depth:
+        return {_scalar(name, where): _value(item, where, depth - 1) for name, item in node.value}
     return _scalar(node, where)
 
 

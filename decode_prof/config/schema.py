@@ -107,6 +107,7 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     tpu_num_sparse_cores_to_trace: Index | None
     tpu_num_sparse_core_tiles_to_trace: Index | None
     profiler_advanced_configuration: dict[str, bool | int | str]
+    peaks_file: str
 
     base_output_directory: Annotated[str, Meta(min_length=1)]
     run_name: str

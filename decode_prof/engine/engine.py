@@ -22,8 +22,16 @@ class Engine:
 
     def __init__(self, programs: Programs, config: Config) -> None:
         self._programs, self._chunks = programs, config.prefill_chunks
-        self._prefills = {length: _compiled(*programs.prefill(length)) for length in dict.fromkeys(self._chunks)}
-        self._generate = _compiled(*programs.generate())
+        self.compile({})
+
+    def compile(self, options: dict[str, str]) -> None:
+        """With XLA's options. The weights and the cache stay as they are."""
+
+        def compiled(function: Any, arguments: tuple[object, ...]) -> Any:
+            return function.lower(*arguments).compile(options or None)
+
+        self._prefills = {length: compiled(*self._programs.prefill(length)) for length in dict.fromkeys(self._chunks)}
+        self._generate = compiled(*self._programs.generate())
 
     def load(self, weights: Weights, prompts: Prompts) -> None:
         by_row = self._programs.by_row
@@ -65,10 +73,6 @@ class Engine:
         outputs = program(self._weights, self._cache, tokens, Cursor(self._slot, self._padding))
         self._token: jax.Array = outputs[0]
         self._slot, self._cache = outputs[1:]
-
-
-def _compiled(function: Any, arguments: tuple[object, ...]) -> Any:
-    return function.lower(*arguments).compile()
 
 
 def _placed(array: np.ndarray, sharding: NamedSharding) -> jax.Array:

@@ -6,11 +6,14 @@ import msgspec
 
 from decode_prof.analysis.results import DeviceRow, LayerRow, OpRow, Profile, StepRow
 from decode_prof.record import FORMAT_VERSION
+from decode_prof.report import html
 from decode_prof.report.tables import to_csv
+
+_SUMMARY = ("device_kind", "workload", "headline", "peaks", "phases", "checks", "findings")
 
 
 def _summary(profile: Profile) -> bytes:
-    fields = {name: getattr(profile, name) for name in ("device_kind", "workload", "phases", "checks", "findings")}
+    fields = {name: getattr(profile, name) for name in _SUMMARY}
     return msgspec.json.format(msgspec.json.encode({"format_version": FORMAT_VERSION, **fields})) + b"\n"
 
 
@@ -20,4 +23,5 @@ OUTPUTS: dict[str, Callable[[Profile], bytes]] = {
     "steps.csv": lambda profile: to_csv(StepRow, profile.steps),
     "devices.csv": lambda profile: to_csv(DeviceRow, profile.devices),
     "summary.json": _summary,
+    "report.html": html.render,
 }

@@ -48,26 +48,23 @@ VAGUE = ("other", "elementwise")
 def of_instruction(instruction: Instruction) -> Category:
     if instruction.opcode == "async-done" and not instruction.body and instruction.operands:
         instruction = instruction.operands[0]
-    parts = list(instruction.parts())
-    for part in parts:
-        if part.opcode == "custom-call":
-            return of_name(f"{part.target} {part.name}")
-    found = {_of_opcode(part.opcode) for part in parts if not _is_index_arithmetic(part, instruction)}
-    category = next(category for category in _OPCODES if category in found)
+    parts, wide = instruction.parts(), instruction.shape.elements > 1
+    opcodes = {part.opcode for part in parts}
+    if "custom-call" in opcodes:
+        return next(of_name(f"{part.target} {part.name}") for part in parts if part.opcode == "custom-call")
+    found = set(map(_of_opcode, opcodes))
+    # Scalar work, such as finding a slice's offset, says nothing about the fusion around it.
+    if wide and not any(part.shape.elements != 1 and _of_opcode(part.opcode) == "elementwise" for part in parts):
+        found.discard("elementwise")
+    category: Category = next((category for category in _OPCODES if category in found), "other")
     if category != "collective" and any(
         part.opcode == "multiply" and _PRODUCT.search(part.name_stack) for part in parts
     ):
         return "matmul"  # a matrix-vector product, spelt out as multiplications and sums
-    if category in ("reduce", "elementwise") and any(part.opcode == "rsqrt" for part in parts):
-        return "norm"
-    return category
+    return "norm" if category in ("reduce", "elementwise") and "rsqrt" in opcodes else category
 
 
-def _is_index_arithmetic(part: Instruction, fusion: Instruction) -> bool:
-    """Scalar work, such as finding a slice's offset, says nothing about the fusion around it."""
-    return part.elements == 1 < fusion.elements and _of_opcode(part.opcode) == "elementwise"
-
-
+@functools.lru_cache(maxsize=512)
 def _of_opcode(opcode: str) -> Category:
     return _CATEGORY_OF.get(re.sub(r"-(start|update|done)$", "", opcode), "elementwise")
 

@@ -1,6 +1,8 @@
 """The form that every trace is read into."""
 
-from collections.abc import Iterator
+import itertools
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -14,7 +16,36 @@ Category = Literal[
     "matmul", "convolution", "attention", "norm", "elementwise", "reduce", "indexing", "sort",
     "collective", "copy", "memset", "control", "other",
 ]  # fmt: skip
+OpKey = tuple[str, str, str, str]
 NO_MARKER = -1
+
+
+FREE = frozenset(("parameter", "constant", "tuple", "get-tuple-element", "bitcast", "opt-barrier", "after-all"))
+
+
+def bits(dtype: str) -> int:
+    """Of one element of an XLA type, such as `bf16`, `f8e4m3fn` or `s4`."""
+    return int(match[0]) if (match := re.search(r"\d+", dtype)) else 8 * (dtype == "pred")
+
+
+class Shape(NamedTuple):
+    text: str
+    dtype: str  # empty for a tuple
+    dims: tuple[int, ...]
+    elements: int
+    bytes: int
+    parts: tuple["Shape", ...] = ()
+
+
+class Product(NamedTuple):
+    """What a matrix product, a convolution or a fused attention kernel computes, however its back end writes it."""
+
+    flops: int | None  # for attention, as if each query saw every key
+    keys: int = 0  # attention only: its slots
+    queries: int = 0  # for each sequence and head, if its shapes tell
+    causal: bool = False
+    follows_cache: bool = False  # it skips the slots that are not filled
+    experts: int = 0  # a ragged product reads only some of its second operand's matrices
 
 
 @dataclass(eq=False, slots=True)
@@ -25,26 +56,33 @@ class Instruction:
     opcode: str
     name_stack: str  # for a program's parameter, its path in the arguments
     source: str
-    shape: str
-    elements: int
-    target: str  # of a custom call
-    parameter_number: int
-    operands: list["Instruction"] = field(default_factory=list, repr=False)
-    users: list["Instruction"] = field(default_factory=list, repr=False)
-    body: list["Instruction"] = field(default_factory=list, repr=False)  # what a fusion or async op wraps
+    shape: Shape
+    operands: list["Instruction"] = field(repr=False)
+    users: list["Instruction"] = field(repr=False)
+    target: str = ""  # of a custom call
+    element: int = 0  # which parameter it is, or which part of a tuple it takes
+    product: Product | None = None
+    trips: int | None = None  # of a loop, where the compiler knows them
+    # Computations are lists with operands before their users, and the result last.
+    body: Sequence["Instruction"] = field(default=(), repr=False)  # what a fusion or async op wraps
+    calls: Sequence[list["Instruction"]] = field(default=(), repr=False)  # of a loop (body first), branch or call
+    caller: "Instruction | None" = field(default=None, repr=False)  # the loop, branch or call that it is in
+    passed: "Instruction | None" = field(default=None, repr=False)  # for an inner parameter, what its caller gives it
 
-    def parts(self) -> Iterator["Instruction"]:
+    def parts(self) -> list["Instruction"]:
         """The instruction and all that it wraps."""
-        seen, stack = {self}, [self]
-        while stack:
-            yield (instruction := stack.pop())
-            stack += (fresh := [part for part in instruction.body if part not in seen])
-            seen.update(fresh)
+        parts = [self, *self.body]
+        for part in itertools.islice(parts, 1, None):
+            if part.body:
+                parts += part.body
+        return parts
 
 
 @dataclass(frozen=True, eq=False)
 class Program:
     instructions: dict[str, Instruction]
+    entry: Sequence[Instruction] = ()
+    schedules: Sequence[list[Instruction]] = ()  # the order in which each computation's instructions are launched
 
 
 class Op(NamedTuple):
@@ -60,13 +98,18 @@ class Op(NamedTuple):
     flops: int | None = None
     bytes: int | None = None
     kernels: tuple[str, ...] = ()
+    events_per_call: float = 1  # an op may launch several kernels
     offloaded: bool = False  # runs on a core beside the device's main one
     hlo: Program | None = None
 
     @property
-    def key(self) -> tuple[str, str, str]:
+    def key(self) -> OpKey:
         """What makes it the same op on another device or host: a program's name and an op's both repeat."""
-        return self.program, self.program_id, self.name
+        return self.program, self.program_id, self.name, "" if self.program or self.program_id else self.name_stack
+
+    @property
+    def instruction(self) -> Instruction | None:
+        return self.hlo.instructions[self.name] if self.hlo else None
 
 
 class Marker(NamedTuple):
@@ -78,6 +121,9 @@ class Marker(NamedTuple):
     batch: int | None = None
     tokens: int | None = None
     cache_length: int | None = None
+    padded_batch: int | None = None
+    padded_tokens: int | None = None
+    experts: int | None = None
     compiled: bool = False
 
 
@@ -92,6 +138,12 @@ class Timeline:
     duration_ps: Ints
     self_ps: Ints  # the duration, less that of the events nested in it
     done_ps: Ints  # its end, or later if it handed its work to other threads
+
+
+class Span(NamedTuple):
+    name: str
+    start_ps: int
+    duration_ps: int
 
 
 @dataclass(frozen=True)
@@ -112,6 +164,7 @@ class Trace:
     markers: list[Marker]
     gaps: list[Gap] = field(default_factory=list)
     compiled: bool = False
+    origin_ns: int = 0  # the file's own time at the host's time 0
 
 
 @dataclass(frozen=True)

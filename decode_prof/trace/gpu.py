@@ -1,12 +1,13 @@
 """NVIDIA and AMD GPUs under XLA: kernels and copies on streams, linked to the host by correlation ids."""
 
+import collections
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from decode_prof.trace import categories, columns, planes, streams
-from decode_prof.trace.form import Gap, Ints, Op, Trace
+from decode_prof.trace import categories, columns, command_buffers, planes, streams
+from decode_prof.trace.form import Ints, Op, Trace
 from decode_prof.trace.hlo import Programs
 from decode_prof.trace.host import Host
 from decode_prof.trace.markers import MarkerRules
@@ -29,18 +30,33 @@ def read(devices: Sequence[Plane], host_plane: Plane | None, programs: Programs,
         texts=("hlo_op", "hlo_module", "name"),
     )
     table, kernels = OpTable(), streams.Kernels(_launches(host) if host else None)
-    hidden = 0
+    hidden = mapped = 0
+    launched: collections.Counter[tuple[int, str]] = collections.Counter()  # events, by op and kernel
     for plane in devices:
         events = plane.select(query)[0].ordered()
         group, first = columns.group(events.kind, *map(events.stat, ("hlo_op", "hlo_module", "program_id")))
-        op = table.add([_op(plane, events, row) for row in first])[group]
-        in_buffer = [_is_hidden(plane, events, row) for row in first]
-        hidden += int(np.bincount(group)[np.array(in_buffer, bool)].sum())
-        kernels.add(PLANE.sub(r"\1", plane.name), events, op, events.stat("correlation_id"))
+        ops = [_op(plane, events, row) for row in first]
+        in_buffer = np.array([_is_hidden(plane, events, row) for row in first], bool)
+        marker = kernels.markers(events, events.stat("correlation_id"))
+        if in_buffer.any():
+            before = int(in_buffer[group].sum())
+            ops, group, after = command_buffers.resolve(ops, in_buffer, group, marker, programs)
+            hidden, mapped = hidden + after, mapped + before - after
+        index = table.add(ops)
+        for op, number, count in zip(ops, index.tolist(), np.bincount(group).tolist(), strict=True):
+            launched[number, op.kernels[0]] += count
+        kernels.add(PLANE.sub(r"\1", plane.name), events, index[group], marker)
     stats = devices[0].stats
     kind = stats.get("gpu_device_name") or f"{stats.get('device_vendor', '')} GPU".strip()
-    gaps = kernels.gaps() + _hidden_gap(hidden)
-    return Trace(str(kind), table.complete(programs), kernels.timelines, host.steps.markers if host else [], gaps)
+    gaps = kernels.gaps() + command_buffers.gaps(hidden, mapped)
+    ops = [_with_events_per_call(op, number, launched) for number, op in enumerate(table.complete(programs))]
+    return Trace(str(kind), ops, kernels.timelines, host.steps.markers if host else [], gaps)
+
+
+def _with_events_per_call(op: Op, number: int, launched: Mapping[tuple[int, str], int]) -> Op:
+    """Each call is taken to launch the op's commonest kernel once."""
+    counts = [launched[number, kernel] for kernel in op.kernels]
+    return op._replace(events_per_call=sum(counts) / max(counts)) if len(counts) > 1 else op
 
 
 def _is_hidden(plane: Plane, events: Events, row: int) -> bool:
@@ -53,7 +69,6 @@ def _op(plane: Plane, events: Events, row: int) -> Op:
     kernel = plane.kinds[events.kind[row]]
     name, program, name_stack = (plane.text(events.stat(stat)[row]) for stat in ("hlo_op", "hlo_module", "name"))
     if not name or _is_hidden(plane, events, row):
-        # Identical fusions share one kernel, so a kernel's name does not tell which layer's instruction ran.
         name, name_stack = kernel, ""
     program_id = planes.program_id(events.stat("program_id")[row])
     return Op(name, categories.of_name(f"{kernel} {name}"), program, program_id, name_stack, kernels=(kernel,))
@@ -70,11 +85,3 @@ def _launches(host: Host) -> tuple[Ints, Ints]:
     line[adrift], time_ps[adrift] = host.trace_back(executions.line, executions.start_ps)
     marker = np.where(host.runs_user_code(line), host.steps.on_thread(line, time_ps), host.steps.on_any_thread(time_ps))
     return launches.stat("correlation_id"), marker
-
-
-def _hidden_gap(count: int) -> list[Gap]:
-    message = (
-        f"{count} kernels ran inside XLA command buffers, which hide their ops and scopes; they are listed by kernel "
-        "name. To see the ops, record again with XLA_FLAGS=--xla_gpu_enable_command_buffer= (empty)."
-    )
-    return [Gap("hidden_ops", message)] if count else []

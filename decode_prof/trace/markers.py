@@ -52,7 +52,7 @@ class MarkerRules:
         if match := _ATOM.fullmatch(name):
             fields, prefill = _fields(match[2]), match[1] == "prefill"
             phase = _phase(prefill or fields.get("p", 0), not prefill or fields.get("d", 0))
-            return Marker(phase, 0, batch=fields.get("bs"), tokens=fields.get("tok"))
+            return Marker(phase, 0, batch=fields.get("bs"), tokens=fields.get("tok"), padded_batch=fields.get("bs/"))
         return None
 
 
@@ -85,5 +85,8 @@ def _phase(prompts: int, decodes: int) -> Phase:
 
 
 def _fields(text: str) -> dict[str, int]:
-    """Of `bs=3/4`, the real size and not the padded one."""
-    return {name: int(number) for name, number in re.findall(r"(\w+)=(\d{1,18})", text)}
+    """Of `bs=3/4`, the real size is under `bs` and the padded one under `bs/`."""
+    found = re.findall(r"(\w+)=(\d{1,18})(?:/(\d{1,18}))?", text)
+    return {
+        key: int(size) for name, *sizes in found for key, size in zip((name, f"{name}/"), sizes, strict=True) if size
+    }

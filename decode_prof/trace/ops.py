@@ -5,13 +5,13 @@ import collections
 import numpy as np
 
 from decode_prof.trace import categories
-from decode_prof.trace.form import Ints, Op, Program
+from decode_prof.trace.form import Ints, Op, OpKey, Program
 from decode_prof.trace.hlo import Programs
 
 
 class OpTable:
     def __init__(self) -> None:
-        self._index: dict[tuple[str, str, str], int] = {}
+        self._index: dict[OpKey, int] = {}
         self._ops: list[Op] = []
 
     def add(self, ops: list[Op]) -> Ints:
@@ -47,6 +47,6 @@ def _completed(op: Op, program: Program | None) -> Op:
         category=op.category if category == "other" else category,
         name_stack=instruction.name_stack or op.name_stack,
         source=op.source or instruction.source,
-        shape=instruction.shape,
+        shape=instruction.shape.text,
         hlo=program,
     )

@@ -44,7 +44,7 @@ def _xplane(mapped: mmap.mmap, rules: MarkerRules) -> Trace:
         Gap("dropped_events" if "drop" in text.lower() else "profiler_warning", f"The profiler reported: {text}")
         for text in space.complaints
     ]
-    return _planes(space.planes, programs, rules, gaps)
+    return dataclasses.replace(_planes(space.planes, programs, rules, gaps), origin_ns=space.origin_ns)
 
 
 def _json(mapped: mmap.mmap, rules: MarkerRules) -> Trace:

@@ -11,7 +11,7 @@ from decode_prof.trace.form import NO_MARKER, Ints, Marker
 from decode_prof.trace.markers import MarkerRules
 from decode_prof.trace.planes import Events, Plane, Query, optional
 
-_ARGUMENTS = (names.STEP, "step_num", names.BATCH, names.TOKENS, names.CACHE_LENGTH)
+_ARGUMENTS = (names.STEP, "step_num", *names.DETAILS)
 
 
 def marker_query(plane: Plane, rules: MarkerRules) -> Query | None:
@@ -46,11 +46,12 @@ class Steps:
 def _markers(plane: Plane, events: Events, rules: MarkerRules) -> Iterator[Marker]:
     named = {kind: marker for kind in set(events.kind.tolist()) if (marker := rules.read(plane.kinds[kind]))}
     arguments = (map(optional, events.stat(name).tolist()) for name in _ARGUMENTS)
-    for kind, start_ps, step, step_num, batch, tokens, cache_length in zip(
+    for kind, start_ps, step, step_num, *details in zip(
         events.kind.tolist(), events.start_ps.tolist(), *arguments, strict=True
     ):
-        marker, step = named[kind], step_num if step is None else step
-        yield Marker(marker.phase, start_ps, step, marker.batch or batch, marker.tokens or tokens, cache_length)
+        marker = named[kind]
+        given = {name: getattr(marker, name) or value for name, value in zip(names.DETAILS, details, strict=True)}
+        yield marker._replace(start_ps=start_ps, step=step_num if step is None else step, **given)
 
 
 def _nests(events: Events, rows: Ints, read: list[Marker]) -> list[list[int]]:

@@ -16,17 +16,17 @@ class Kernels:
         self._unlinked = 0
         self._launches = launches
 
-    def add(self, device: str, events: Events, op: Ints, correlation: Ints) -> None:
+    def add(self, device: str, events: Events, op: Ints, marker: Ints) -> None:
         """The events must be ordered. Kernels do not nest, so each one's time is its own."""
         if len(events):
-            duration, marker = events.duration_ps, self._markers(events, correlation)
+            duration = events.duration_ps
             self.timelines.append(Timeline(device, op, marker, events.start_ps, duration, duration, events.end_ps))
 
     def gaps(self) -> list[Gap]:
         return order.unlinked_gap(self._unlinked)
 
-    def _markers(self, events: Events, correlation: Ints) -> Ints:
-        if self._launches is None:
+    def markers(self, events: Events, correlation: Ints) -> Ints:
+        if self._launches is None or not len(events):
             return np.full(len(events), NO_MARKER, np.int32)
         ids, markers = self._launches
         marker = columns.take(markers, columns.join((ids,), (correlation,)), UNLINKED)

@@ -33,7 +33,14 @@ def test_name_stacks(name_stack, scope):
 )
 def test_argument_paths_join_the_scopes_that_are_known(path, scope):
     known = scopes.KnownScopes([("Model", "layer_0", "mlp", "activation")])
-    assert "/".join(known.align(scopes.of_argument(path))) == scope
+    module = scopes.of_argument(path)
+    assert "/".join(known.align(module) or module) == scope
+
+
+def test_a_path_that_fits_several_layers_joins_none():
+    known = scopes.KnownScopes([("layer_0", "mlp"), ("layer_1", "mlp")])
+    assert known.align(scopes.of_argument("params['mlp'][1]")) == ()
+    assert known.align(scopes.of_argument("params['blocks'][1]['mlp']['w']")) == ("layer_1", "mlp")
 
 
 HLO = """

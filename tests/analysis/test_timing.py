@@ -17,7 +17,7 @@ def test_ends_that_were_seen_late_keep_the_total_and_leave_room_for_the_ops(step
         steps=[record.Step("generate", index, "c", wall_ns) for index, wall_ns in enumerate(seen)],
     )  # fmt: skip
     traced = [
-        Step("c", Marker("generate", 0, index), [Work("h", "d", 1, busy * 1000, 0, 0, 0)])
+        Step("c", Marker("generate", 0, index), index, [Work("h", "d", 0, 0, 1, busy * 1000, 0, 0)])
         for index, (busy, _, _) in enumerate(steps)
     ]
     walls = [step.wall_ps // 1000 for step in time_steps(traced, run)]

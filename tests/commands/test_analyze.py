@@ -14,7 +14,7 @@ from decode_prof import cli
 from tests.built import Plane, gpu_trace, kernel, save, save_json, xspace
 from tests.support import check_ids, table
 
-FILES = {"ops.csv", "layers.csv", "steps.csv", "devices.csv", "summary.json"}
+FILES = {"report.html", "ops.csv", "layers.csv", "steps.csv", "devices.csv", "summary.json"}
 
 
 def analyze(*arguments):

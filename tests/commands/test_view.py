@@ -7,15 +7,15 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 
+import decode_prof
 from decode_prof import cli
+from tests.support import table
 
 MARKERS = """() => {
     const model = document.querySelector('tr-ui-timeline-view')?.model;
     const titles = model ? [...model.getDescendantEvents()].map(event => event.title) : [];
-    return titles.filter(title => /^(prefill|generate)/.test(title)).sort();
+    return titles.filter(title => /^(prefill|generate|layer_)/.test(title)).sort();
 }"""
-OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-OFFLINE += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 
 
 @pytest.fixture(scope="module")
@@ -30,19 +30,32 @@ def served(default_run, tmp_path_factory):
             server.terminate()
 
 
-def test_the_link_opens_the_timeline_with_the_markers(served):
-    playwright = pytest.importorskip("playwright.sync_api", reason="needs a browser driver: install the `peers` extra")
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("chromium is not on the PATH")
-    with playwright.sync_playwright() as driver:
-        page = driver.chromium.launch(executable_path=chromium, args=OFFLINE).new_page()
-        page.goto(served[1])
-        for _ in range(120):
-            page.wait_for_timeout(500)
-            timelines = [frame for frame in page.frames if "trace_viewer_index" in frame.url]
-            if markers := [title for frame in timelines for title in frame.evaluate(MARKERS)]:
-                break
-    assert markers == [*(f"generate {step}" for step in range(5)), "prefill 0"]
+def test_the_link_opens_the_timeline_with_the_markers_and_layers(served, page):
+    page.goto(served[1])
+    for _ in range(120):
+        page.wait_for_timeout(500)
+        timelines = [frame for frame in page.frames if "trace_viewer_index" in frame.url]
+        if titles := [title for frame in timelines for title in frame.evaluate(MARKERS)]:
+            break
+    assert [title for title in titles if "_" not in title] == [*(f"generate {step}" for step in range(5)), "prefill 0"]
+    assert titles.count("layer_3") >= 6
+
+
+def test_the_layer_track_follows_the_ops_and_changes_no_total(default_run, tmp_path):
+    from jax.profiler import ProfileData
+
+    (trace,) = default_run[0].glob("plugins/profile/*/*.xplane.pb")
+    planes = {plane.name: plane for plane in ProfileData.from_file(str(trace)).planes}
+    drawn = [event for line in planes["/device:CUSTOM:layers"].lines for event in line.events]
+    ops = [event for line in planes["/host:CPU"].lines for event in line.events if "hlo_op" in dict(event.stats)]
+    assert min(event.start_ns for event in drawn) == min(event.start_ns for event in ops)
+    heads = [row for row in table(default_run[0] / "layers.csv") if row["scope"] == "lm_head"]
+    head_us = float(heads[0]["per_step_us"]) + 5 * float(heads[1]["per_step_us"])
+    assert sum(event.duration_ns for event in drawn if event.name == "lm_head") / 1e3 == pytest.approx(head_us, rel=0.1)
+    before = trace.read_bytes()
+    decode_prof.analyze(default_run[0], tmp_path)  # ops.csv was written before the track was
+    assert (tmp_path / "ops.csv").read_bytes() == (default_run[0] / "ops.csv").read_bytes()
+    assert trace.read_bytes() == before
 
 
 def test_it_listens_on_the_loopback_address_only(served):

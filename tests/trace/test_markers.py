@@ -81,7 +81,11 @@ def test_the_users_own_markers(tmp_path):
     path = kineto(tmp_path / "t", [("first", 0, 9), ("next 1", 10, 9)], [5, 15])
     assert steps(path) == [("other", 3)]
     assert steps(path, markers=["prefill=first", r"generate=next \d+"]) == [("prefill", 1), ("generate", 2)]
-    assert check_ids(decode_prof.analyze(path, markers=["generate=next"])) == {"no_markers", "unused_marker"}
+    assert check_ids(decode_prof.analyze(path, markers=["generate=next"])) == {
+        "no_markers",
+        "unused_marker",
+        "coverage",
+    }
 
 
 @pytest.mark.parametrize("rule", ["decode=step", "generate", "generate=step["])

@@ -81,7 +81,7 @@ def test_phases_follow_the_launch(tmp_path, write):
     profile = decode_prof.analyze(write(tmp_path / "trace", *decode_loop()))
     assert {op.phase: op.count for op in profile.ops if op.op == "fusion"} == {"other": 2, "prefill": 2, "generate": 4}
     assert [(step.phase, step.wall_us) for step in profile.steps] == [("prefill", 200), *[("generate", 200)] * 2]
-    assert not check_ids(profile)
+    assert check_ids(profile) == {"coverage"}  # these ops have no scopes
 
 
 def test_order_alone_links_runs_to_markers(tmp_path):

@@ -1,0 +1,76 @@
+"""Whether the traced generate steps stand for the rest."""
+
+import statistics
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from decode_prof import names
+from decode_prof.analysis.results import Check, StepRow
+from decode_prof.units import duration
+
+_DIFFERENT = 1.1  # the ratio of medians above which two groups of steps differ, if their spreads also say so
+_OUTLIER = 3  # times the median
+_ENOUGH = 4  # steps in a group
+
+
+def run_checks(steps: Sequence[StepRow]) -> Iterator[Check]:
+    timed = [step for step in steps if step.phase == names.GENERATE and step.wall_us]
+    traced, rest = ([step for step in timed if step.traced == flag] for flag in (True, False))
+    if traced and rest:
+        yield _slowdown(traced, rest)
+    if len(series := rest or traced) >= 2 * _ENOUGH:
+        yield _drift(series)
+    if len(timed) >= _ENOUGH:
+        yield _outliers(timed)
+
+
+def _walls(steps: Sequence[StepRow]) -> list[float]:
+    return [step.wall_us or 0 for step in steps]
+
+
+def _compare(steps: Sequence[StepRow], base: Sequence[StepRow]) -> tuple[float, bool]:
+    """The ratio of the medians, and whether it is large and the middle halves lie apart."""
+    (low, median, high), (base_low, base_median, base_high) = (
+        np.percentile(_walls(group), [25, 50, 75]).tolist() for group in (steps, base)
+    )
+    ratio = median / base_median
+    return ratio, max(ratio, 1 / ratio) > _DIFFERENT and (low > base_high or high < base_low)
+
+
+def _slowdown(traced: Sequence[StepRow], rest: Sequence[StepRow]) -> Check:
+    """Against the nearest steps, so that drift is not taken for the cost of tracing."""
+    numbers = np.array([step.step or 0 for step in traced])
+    distance = [np.abs(numbers - (step.step or 0)).min() for step in rest]
+    near = [rest[index] for index in np.argsort(distance, kind="stable")[: max(2 * len(traced), 10)]]
+    ratio, differs = _compare(traced, near)
+    message = f"The traced steps took {ratio:.2f} times as long as the {len(near)} untraced steps nearest to them."
+    if differs and ratio > 1:
+        advice = "If they were still warming up, skip_first_n_steps_for_profiler traces later ones."
+        return Check("traced_slowdown", "warning", f"{message} {advice}")
+    return Check("traced_slowdown", "ok", message)
+
+
+def _drift(steps: Sequence[StepRow]) -> Check:
+    size = max(len(steps) // 4, _ENOUGH)
+    first, last = steps[:size], steps[-size:]
+    ratio, differs = _compare(last, first)
+    message = f"The last {size} steps took {ratio:.2f} times as long as the first {size}"
+    if first[0].cache_length and last[-1].cache_length:
+        message += f", while the cache went from {first[0].cache_length} to {last[-1].cache_length} tokens"
+    if differs:
+        return Check("drift", "warning", f"{message}. A window at one point does not stand for the whole generation.")
+    return Check("drift", "ok", f"{message}.")
+
+
+def _outliers(steps: Sequence[StepRow]) -> Check:
+    median_us = statistics.median(_walls(steps))
+    slow = [step for step in steps if (step.wall_us or 0) > _OUTLIER * median_us]
+    if not slow:
+        return Check("outliers", "ok", f"No generate step took over {_OUTLIER} times the median.")
+    worst, traced = max(slow, key=lambda step: step.wall_us or 0), sum(step.traced for step in slow)
+    message = (
+        f"{len(slow)} of {len(steps)} generate steps took over {_OUTLIER} times the median; step {worst.step} took "
+        f"{duration(worst.wall_us or 0)}."
+    )
+    return Check("outliers", "warning", message + f" The tables' means include {traced} of them." * bool(traced))
