@@ -43,7 +43,7 @@ weight_dtype: null
 quantization: ""
 # Store the KV cache in 8 bits, with a scale for each token and head.
 quantize_kvcache: false
-# Run the layers as one lax.scan, which compiles sooner. All layers then share the scope `layer`.
+# Run the layers as one lax.scan, which compiles sooner.
 scan_layers: false
 # dot_product (plain products), flash (Pallas, on TPU), cudnn_flash_jax or cudnn_flash_te (both cuDNN through JAX,
 # on NVIDIA), or autoselected: the platform's fused kernel where it fits the model, and otherwise plain products.
@@ -91,7 +91,7 @@ tpu_num_sparse_core_tiles_to_trace: null
 # Any other entry of JAX's advanced_configuration, such as {gpu_max_activity_api_events: 4000000}.
 # JAX does not report a misspelt name here.
 profiler_advanced_configuration: {}
-# A file like configs/peaks.yml, whose devices come before those of that table and a CPU's measured peaks.
+# A YAML file of devices' peaks, which come before the packaged and the measured ones. docs/floors.md has its form.
 peaks_file: ""
 
 # ---- Where results go: <base_output_directory>/<device>/<model>/<run_name>/ ----

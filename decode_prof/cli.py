@@ -62,7 +62,11 @@ def _parser() -> argparse.ArgumentParser:
             "--marker", action="append", default=[], metavar="PHASE=REGEX",
             help="take events with this whole name as steps of prefill, generate or mixed; other leaves them out",
         )  # fmt: skip
-        reader.add_argument("--peaks", metavar="FILE", help="the device's peaks, in a file like configs/peaks.yml")
+        reader.add_argument(
+            "--peaks",
+            metavar="FILE",
+            help="YAML with lines like `NAME: {bandwidth_gb_per_s: 819, tflops: {bf16: 197}}`",
+        )
         reader.set_defaults(command=command)
         return reader
 

@@ -1,16 +1,15 @@
-"""Looks up a device's peaks in the packaged table, and in a user's file of the same form."""
+"""Looks up a device's peaks in the packaged table, and in a user's YAML file of the same form."""
 
 from pathlib import Path
 
 import msgspec
 
-from decode_prof.config import files
 from decode_prof.errors import InputError
 from decode_prof.record import Peaks
 
 
 def packaged(kind: str) -> Peaks | None:
-    return look_up(read(files.PACKAGED / "peaks.yml"), kind)
+    return look_up(msgspec.json.decode(Path(__file__).with_suffix(".json").read_bytes(), type=dict[str, Peaks]), kind)
 
 
 def look_up(table: dict[str, Peaks], kind: str) -> Peaks | None:
@@ -19,6 +18,8 @@ def look_up(table: dict[str, Peaks], kind: str) -> Peaks | None:
 
 
 def read(name: str | Path) -> dict[str, Peaks]:
+    from decode_prof.config import files  # YAML takes as long to import as a small trace takes to read
+
     path = Path(name).expanduser()
     table = {}
     for kind, (entry, where) in files.nested(path).items():

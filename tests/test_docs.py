@@ -20,6 +20,12 @@ def test_every_column_is_documented(name):
     assert first_cells(section) == set(TABLES[name].__struct_fields__)
 
 
+def test_every_finding_is_documented():
+    source = (ROOT / "decode_prof/analysis/findings.py").read_text(encoding="utf-8")
+    ids = set(re.findall(r'(?:_finding|: )\(\s*"(\w+)"', source))
+    assert ids == first_cells((ROOT / "docs/floors.md").read_text(encoding="utf-8").split("## Findings")[1])
+
+
 def test_every_check_is_documented():
     source = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "decode_prof").rglob("*.py"))
     ids = set(re.findall(r'(?:Check|Gap)\(\s*"(\w+)"', source))

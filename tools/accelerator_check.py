@@ -58,6 +58,7 @@ CASES = {
         NO_COMMAND_BUFFERS,
         accelerator_only=True,
     ),
+    "scan": Case("scan_layers=true", accelerator_only=True),
     "experts": Case(
         "num_experts=16 num_experts_per_tok=2 per_device_batch_size=4", NO_COMMAND_BUFFERS, accelerator_only=True
     ),
@@ -102,13 +103,26 @@ def faults(folder, case, summary, markers):
         if abs(sum(roots.values()) / (sum(walls) / len(walls)) - 1) > 1e-4:
             yield f"the {phase} layers do not add up to the step"
         hidden = any(check["id"] == "hidden_ops" for check in summary["checks"])
-        if not hidden and roots["[unattributed]"] > 0.05 * sum(roots.values()):
-            yield f"more than 5% of {phase} is unattributed"
         if hidden and case.xla_flags == NO_COMMAND_BUFFERS:
             yield "ops are hidden although command buffers are off"
+    yield from account_faults(folder / "command_buffers_off" if hidden else folder, case)
     uneven = any(int(row["count"]) % case.steps for row in table(folder, "ops.csv") if row["phase"] == "generate")
     if uneven and "num_experts" not in case.overrides:  # the number of experts that a batch takes varies
         yield "some ops did not run equally often in each generate step"
+
+
+def account_faults(folder, case):
+    summary, rows = json.loads((folder / "summary.json").read_bytes()), table(folder, "layers.csv")
+    for phase, most in (("prefill", 5), ("generate", 1)):
+        roots = {row["scope"]: float(row["percent"]) for row in rows if row["phase"] == phase and row["depth"] == "0"}
+        if roots["[unattributed]"] >= most:
+            yield f"{most}% or more of {phase} is unattributed"
+        if not {"layer_0", "layer_1", "layer_2", "layer_3"} <= set(roots):
+            yield f"the layers of {phase} are not told apart"
+        if summary["phases"][phase]["needed_bytes"] is None:
+            yield f"the cost of {phase} is not known"
+    if "model_name" in case.overrides and any(check["id"] == "below_floor" for check in summary["checks"]):
+        yield "a model larger than the caches ran faster than its floor"
 
 
 def check(name, case, out, deadline):
@@ -132,6 +146,7 @@ def check(name, case, out, deadline):
         "generate_us": generate["untraced_steps"]["median_us"],
         "traced_generate_us": generate["wall_us"],
         "busy_us": generate["busy_us"],
+        "floor_us": generate["floor_us"],
         "weights_gb_per_s": round(
             summary["workload"]["weight_bytes"] / generate["untraced_steps"]["median_us"] / 1e3, 1
         ),

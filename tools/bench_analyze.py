@@ -7,6 +7,7 @@ A JSON trace is also given to json.load. The contenders take turns, so that a no
 """
 
 import argparse
+import compileall
 import os
 import shutil
 import statistics
@@ -15,6 +16,8 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+
+import decode_prof
 
 XPROF = """
 import sys
@@ -44,6 +47,9 @@ def contenders(trace, out):
 
 def measure(command):
     """Seconds and peak MB, or None if the command failed."""
+    compileall.compile_dir(
+        Path(decode_prof.__file__).parent, quiet=1
+    )  # as pip does on installing, and did for the peers
     start = time.perf_counter()
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)

@@ -7,6 +7,7 @@ import numpy as np
 
 from decode_prof import names
 from decode_prof.analysis.results import Check, StepRow
+from decode_prof.analysis.timing import percentiles
 from decode_prof.units import duration
 
 _DIFFERENT = 1.1  # the ratio of medians above which two groups of steps differ, if their spreads also say so
@@ -32,7 +33,7 @@ def _walls(steps: Sequence[StepRow]) -> list[float]:
 def _compare(steps: Sequence[StepRow], base: Sequence[StepRow]) -> tuple[float, bool]:
     """The ratio of the medians, and whether it is large and the middle halves lie apart."""
     (low, median, high), (base_low, base_median, base_high) = (
-        np.percentile(_walls(group), [25, 50, 75]).tolist() for group in (steps, base)
+        percentiles(_walls(group), [25, 50, 75]) for group in (steps, base)
     )
     ratio = median / base_median
     return ratio, max(ratio, 1 / ratio) > _DIFFERENT and (low > base_high or high < base_low)

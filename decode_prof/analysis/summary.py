@@ -5,14 +5,13 @@ import statistics
 from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
-import numpy as np
 
 from decode_prof import names
 from decode_prof.analysis.floors import Bill
 from decode_prof.analysis.origins import Origins
 from decode_prof.analysis.results import DeviceRow, Headline, OpRow, PhaseSummary, StepRow, Times
 from decode_prof.analysis.tables import PhaseTables
-from decode_prof.analysis.timing import microseconds, spread
+from decode_prof.analysis.timing import microseconds, percentiles, spread
 from decode_prof.names import Phase
 from decode_prof.record import Workload
 
@@ -96,7 +95,7 @@ def _times(steps: Sequence[StepRow]) -> Times | None:
     walls = [step.wall_us for step in steps if step.wall_us is not None]
     if not walls:
         return None
-    figures = statistics.fmean(walls), *np.percentile(walls, [50, 90, 99, 0, 100]).tolist()
+    figures = statistics.fmean(walls), *percentiles(walls, [50, 90, 99, 0, 100])
     return Times(len(walls), *(round(figure, 3) for figure in figures))
 
 

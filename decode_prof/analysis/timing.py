@@ -5,6 +5,8 @@ import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from decode_prof import names, record
 from decode_prof.analysis.ledger import Step, Work
 from decode_prof.analysis.results import DeviceRow, StepRow
@@ -125,6 +127,12 @@ def _recorded_row(step: record.Step) -> StepRow:
         tokens=step.tokens,
         cache_length=step.cache_length,
     )
+
+
+def percentiles(values: Sequence[float], points: Sequence[float]) -> list[float]:
+    """As np.percentile, whose first call spends 20 ms on imports."""
+    found: list[float] = np.interp(points, np.linspace(0, 100, len(values)), np.sort(values)).tolist()
+    return found
 
 
 def spread(values: Iterable[float]) -> float | None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from decode_prof import record, run_folder
+from decode_prof import peaks, record, run_folder
 from decode_prof.analysis import track
 from decode_prof.analysis.profile import Account, device_kind
 from decode_prof.analysis.results import Check, Profile
@@ -57,15 +57,15 @@ def analyze(
     *,
     only: Collection[str] = (),
     markers: Sequence[str] = (),
-    peaks: PathLike | None = None,
+    peaks_file: PathLike | None = None,
 ) -> Profile:
     """The tables of a run folder, a folder of traces or one trace file. With `out`, they are also written there.
 
-    `markers` names further step markers, each as `PHASE=REGEX`, and `peaks` a file like configs/peaks.yml.
+    `markers` names further step markers, each as `PHASE=REGEX`, and `peaks_file` gives a device's peaks.
     Raises InputError for what cannot be read, and CaptureError for a capture that cannot be trusted.
     """
     files = results.select([only] if isinstance(only, str) else only)
-    return process(find(trace), None if out is None else output_folder(out), files, markers, peaks)
+    return process(find(trace), None if out is None else output_folder(out), files, markers, peaks_file)
 
 
 def post_process(folder: Path) -> Profile:
@@ -122,14 +122,14 @@ def process(
     out: Path | None,
     files: Collection[str],
     markers: Sequence[str] = (),
-    peaks: PathLike | None = None,
+    peaks_file: PathLike | None = None,
     draw: bool = False,
 ) -> Profile:
     rules = MarkerRules(markers)
     with _no_garbage_collection():
         captures = [_read_capture(capture, rules) for capture in source.captures]
         account = Account(captures)
-        profile = account.profile(source.run, _peaks(device_kind(captures, source.run), source.run, peaks))
+        profile = account.profile(source.run, _peaks(device_kind(captures, source.run), source.run, peaks_file))
         unused = [
             Check("unused_marker", "warning", f"No event's whole name matches {rule}.") for rule in sorted(rules.unused)
         ]
@@ -159,13 +159,8 @@ def _no_garbage_collection() -> Iterator[None]:
 
 def _peaks(kind: str, run: record.RunRecord | None, file: PathLike | None) -> record.Peaks | None:
     recorded = run.devices[0].peaks if run and run.devices else None
-    if recorded and file is None:
-        return recorded
-    from decode_prof import peaks
-
-    if file is None:
-        return peaks.packaged(kind)
-    if found := peaks.look_up(peaks.read(Path(file)), kind) or recorded or peaks.packaged(kind):
+    own = None if file is None else peaks.look_up(peaks.read(Path(file)), kind)
+    if (found := own or recorded or peaks.packaged(kind)) or file is None:
         return found
     raise InputError(f"{file} has no entry for {kind!r}, which is what the trace calls its device.")
 

@@ -63,7 +63,7 @@ def test_peaks_match_whole_names_and_can_be_given(tmp_path):
     (file := tmp_path / "mine.yml").write_text(
         "\ufeffnvidia l40:\r\n  bandwidth_gb_per_s: 1e0\r\n  tflops: {bf16: 9}\r\n"
     )
-    assert decode_prof.analyze(tmp_path / "t", peaks=file).layers[0].floor_us == (128 + 2048) * 2 / 1e3
+    assert decode_prof.analyze(tmp_path / "t", peaks_file=file).layers[0].floor_us == (128 + 2048) * 2 / 1e3
     for text, message in [
         ("NVIDIA L40: {bandwidth_gb_per_s: -1, tflops: {bf16: 9}}", "line 1.*bandwidth_gb_per_s"),
         ("NVIDIA L40: {bandwidth_gb_per_s: 1, tflops: {bfloat: 9}}", "bfloat"),
@@ -71,7 +71,7 @@ def test_peaks_match_whole_names_and_can_be_given(tmp_path):
     ]:
         file.write_text(text)
         with pytest.raises(decode_prof.InputError, match=message):
-            decode_prof.analyze(tmp_path / "t", peaks=file)
+            decode_prof.analyze(tmp_path / "t", peaks_file=file)
 
 
 def test_a_slice_of_stacked_weights_reads_one_layer(tmp_path):
