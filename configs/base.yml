@@ -70,12 +70,16 @@ process_id: null
 
 # ---- The window ----
 
-# xplane, or "" to time the steps without a trace.
+# xplane; nsys, to mark the window for Nsight Systems; or "" to time the steps without a trace.
 profiler: xplane
 # How many generate steps to trace, besides prefill.
 profiler_steps: 5
 # Generate steps to pass over first. Prefill then gets a capture of its own.
 skip_first_n_steps_for_profiler: 0
+# If positive, a further window starts after each so many generate steps, in a capture of its own.
+profile_periodically_period: -1
+# Record the shapes and types of each traced launch's arguments, on its marker and in run.json.
+profile_shapes: false
 # Trace Python calls too. It can make a short step several times slower.
 profile_python: false
 # JAX's host_tracer_level, 0 to 3. Level 0 drops the markers and all CPU ops, so no tables can be made.

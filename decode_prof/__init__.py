@@ -8,13 +8,36 @@ from decode_prof.errors import CaptureError, CheckError, DecodeProfError, InputE
 if TYPE_CHECKING:
     from decode_prof.commands.analyze import analyze
     from decode_prof.commands.job import run
+    from decode_prof.commands.profiler import Profiler
+    from decode_prof.model.annotate import annotate
+    from decode_prof.spans import atrace_scope, instant, trace_perf, trace_scope
 
-__all__ = ["CaptureError", "CheckError", "DecodeProfError", "InputError", "analyze", "run"]
+__all__ = [
+    "CaptureError",
+    "CheckError",
+    "DecodeProfError",
+    "InputError",
+    "Profiler",
+    "analyze",
+    "annotate",
+    "atrace_scope",
+    "instant",
+    "run",
+    "trace_perf",
+    "trace_scope",
+]
 
-_LAZY = {"analyze": "decode_prof.commands.analyze", "run": "decode_prof.commands.job"}
+_LAZY = {
+    "Profiler": "commands.profiler",
+    "analyze": "commands.analyze",
+    "annotate": "model.annotate",
+    "run": "commands.job",
+    **dict.fromkeys(("atrace_scope", "instant", "trace_perf", "trace_scope"), "spans"),
+}
 
 
 def __getattr__(name: str) -> object:
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(_LAZY[name]), name)
+    globals()[name] = getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)  # so the next use is direct
+    return globals()[name]

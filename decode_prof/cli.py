@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from decode_prof import names
-from decode_prof.errors import DecodeProfError
+from decode_prof.errors import DecodeProfError, InputError
 from decode_prof.report.text import printable
 
 if TYPE_CHECKING:
@@ -75,8 +75,10 @@ def _parser() -> argparse.ArgumentParser:
     analyze.add_argument("--out", metavar="DIR", help=folder_help)
     analyze.add_argument(
         "--only", action="extend", default=[], type=lambda text: text.split(","), metavar="NAMES",
-        help="write only these, out of ops,layers,steps,devices,summary,report",
+        help="write only these, out of ops,layers,steps,devices,spans,summary,report",
     )  # fmt: skip
+
+    analyze.add_argument("--tracks", action="store_true", help="also add a run's layers and spans to its timeline")
 
     table = add_reader("table", "print the layer tree or the op table", "RUN --table model --step 2", _table)
     table.add_argument("--phase", choices=names.PHASES, help="default: generate, or the first that there is")
@@ -96,7 +98,7 @@ def _parser() -> argparse.ArgumentParser:
     plot.add_argument("--format", choices=("png", "svg"), default="png")
 
     export = add_reader("export", "write another tool's format", "RUN --format vllm --out profile.json", _export)
-    export.add_argument("--format", choices=("vllm",), required=True)
+    export.add_argument("--format", choices=("vllm", "chrome"), required=True)
     export.add_argument("--out", metavar="FILE", required=True)
 
     view = add("view", "open a run's timeline in TensorBoard, on 127.0.0.1", "profiles/cpu/llama-tiny/first")
@@ -146,9 +148,12 @@ def _analyze(arguments: argparse.Namespace) -> None:
 
     files, source = results.select(arguments.only), analyze.find(arguments.trace)
     out = analyze.output_folder(arguments.out) if arguments.out else source.default_out
-    show(analyze.process(source, out, files, arguments.marker, arguments.peaks), console := Console())
+    if arguments.tracks and (source.root.remote or not source.run):
+        raise InputError("--tracks changes the trace, so it takes only a local run folder.")
+    profile = analyze.process(source, out, files, arguments.marker, arguments.peaks, arguments.tracks)
+    show(profile, console := Console())
     console.print()
-    say(console, f"Wrote {', '.join(files)} in {out}")
+    say(console, f"Wrote {', '.join(results.wanted(profile, files))} in {out}")
 
 
 def _read(arguments: argparse.Namespace) -> "tuple[Source, Profile]":
@@ -191,13 +196,18 @@ def _plot(arguments: argparse.Namespace) -> None:
 
 
 def _export(arguments: argparse.Namespace) -> None:
-    from decode_prof.commands import views
+    from decode_prof.commands import analyze, views
 
-    source, profile = _read(arguments)
-    views.save(views.export_vllm(profile), arguments.out, source)
+    if arguments.format == "chrome":
+        source = analyze.find(arguments.trace)
+        content = views.export_chrome(source, arguments.marker)
+    else:
+        source, profile = _read(arguments)
+        content = views.export_vllm(profile)
+        if missing := {names.PREFILL, names.GENERATE} - set(profile.breakdowns):
+            print(f"Warning: vLLM's plot script also needs a {min(missing)} step.", file=sys.stderr)
+    views.save(content, arguments.out, source)
     print(printable(f"Wrote {arguments.out}"))
-    if missing := {names.PREFILL, names.GENERATE} - set(profile.breakdowns):
-        print(f"Warning: vLLM's plot script also needs a {min(missing)} step, and the trace has none.", file=sys.stderr)
 
 
 def _view(arguments: argparse.Namespace) -> None:

@@ -13,6 +13,11 @@ MIXED: Final = "mixed"
 OTHER: Final = "other"
 PHASES: Final[tuple[Phase, ...]] = (PREFILL, GENERATE, MIXED, OTHER)
 
+# The markers inside a step's. They are also spans, of the category `STEP`.
+FORWARD: Final = "forward"
+LAUNCH: Final = "launch"
+SAMPLE: Final = "sample"
+
 # A marker's arguments.
 STEP: Final = "step"
 DETAILS: Final = ("batch", "tokens", "cache_length", "padded_batch", "padded_tokens", "experts")
@@ -25,6 +30,8 @@ _SERIAL = re.compile(r"(\.\d+|\.clone|\.remat\d*){1,16}$")
 # Rows for time that no scope owns.
 UNATTRIBUTED: Final = "[unattributed]"
 IDLE: Final = "[idle]"
+IN_A_STEP: Final = "[in a step]"
+NO_SPAN: Final = "[no span]"
 
 
 def main_phase(phases: Collection[Phase]) -> Phase:

@@ -10,21 +10,28 @@ from decode_prof.errors import InputError
 from decode_prof.names import Phase
 
 FORMAT_VERSION = 1
+STALE_NAMES = "compile_cache_ignores_scopes"  # among the flags
 Status = Literal["running", "complete", "interrupted", "failed"]
 _Rate = Annotated[float, msgspec.Meta(ge=1e-6, le=1e12)]
 
 
-class Step(msgspec.Struct, frozen=True):
+class Step(msgspec.Struct, gc=False, omit_defaults=True):
     phase: Phase
     step: int  # counted from 0 within its phase
     capture: str | None  # the folder under plugins/profile that traced it
-    wall_ns: int
+    wall_ns: int | None  # None if its end was not seen
     batch: int | None = None
     tokens: int | None = None
     cache_length: int | None = None
     padded_batch: int | None = None
     padded_tokens: int | None = None
     experts: int | None = None  # the distinct ones that a layer chose, on average
+    compiled: tuple[str, ...] = ()  # the functions that JAX compiled during it
+
+
+class Launch(msgspec.Struct, frozen=True):
+    program: str
+    arguments: dict[str, str]  # types and shapes, by their paths
 
 
 class Window(msgspec.Struct, frozen=True):
@@ -32,6 +39,7 @@ class Window(msgspec.Struct, frozen=True):
 
     steps: int
     skip: int = 0
+    period: int = 0  # the steps from the start of one window to that of the next, if there are several
 
 
 class Peaks(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -81,6 +89,8 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     window: Window | None
     captures: list[str]
     steps: list[Step]
+    shapes: list[Launch] = []
+    faults: list[str] = []  # of the profiler itself
     tokens: list[list[int]] = []
     text: list[str] = []
     command_buffers_off: bool = False  # a second capture, made only to see the ops
@@ -92,6 +102,16 @@ class _Versioned(msgspec.Struct):
 
 def save(record: RunRecord, folder: Path) -> None:
     run_folder.write_file(folder / run_folder.RECORD, msgspec.json.format(msgspec.json.encode(record), indent=1))
+
+
+def is_over(folder: Path) -> bool:
+    """Whether the folder holds a run that has ended, or a record that cannot be read."""
+    try:
+        return parse((folder / run_folder.RECORD).read_bytes(), "").status != "running"
+    except FileNotFoundError:
+        return False
+    except InputError:
+        return True
 
 
 def parse(content: bytes, name: str) -> RunRecord:

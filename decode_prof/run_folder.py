@@ -5,8 +5,8 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from decode_prof.errors import InputError
@@ -14,6 +14,7 @@ from decode_prof.errors import InputError
 CONFIG = "config.yml"
 RECORD = "run.json"
 HLO = "hlo"
+SPANS = "spans"
 SECOND_CAPTURE = "command_buffers_off"  # a run folder of its own
 CAPTURES = "plugins/profile"  # TensorBoard takes every folder in here for a capture, so nothing else goes in
 
@@ -48,6 +49,42 @@ def claim(wanted: Path) -> Path:
     ensure_writable(wanted.parent)
     with writing(wanted):
         return next(folder for folder in map(wanted.with_name, numbered(wanted.name)) if _created(folder))
+
+
+def join(wanted: Path, rank: int, is_over: Callable[[Path], bool]) -> Path:
+    """The wanted folder or the first numbered one beside it that holds no other run. Each rank's file is its claim."""
+    for folder in map(wanted.with_name, numbered(wanted.name)) if wanted.name else ():
+        with writing(folder):
+            ranks = spans_files(folder)
+            unclaimed_trace = not ranks and (folder / CAPTURES).exists()
+            if unclaimed_trace or is_over(folder) or (rank == 0 and (folder / RECORD).exists()):
+                continue
+            (folder / SPANS).mkdir(parents=True, exist_ok=True)
+            with suppress(FileExistsError):
+                spans_file(folder, rank).touch(exist_ok=False)
+                return folder
+    raise InputError(f"cannot write a run to {wanted}. Choose another output folder.")
+
+
+def spans_file(folder: Path, rank: int) -> Path:
+    return folder / SPANS / f"rank-{rank}.jsonl"
+
+
+def spans_files(folder: Path) -> list[Path]:
+    return [path for path in (folder / SPANS).glob("*") if is_spans_file(path.name)]
+
+
+def is_spans_file(name: str) -> bool:
+    return re.fullmatch(r"rank-\d+\.jsonl", name) is not None
+
+
+def trace_name(host: str, rank: int | None) -> str:
+    return f"{'' if rank is None else f'p{rank}-'}{folder_name(host)}.xplane.pb"
+
+
+def rank_of(host: str) -> int:
+    """From the stem of a `trace_name`."""
+    return int(match[1]) if (match := re.match(r"p(\d{1,9})-", host)) else 0
 
 
 def _created(folder: Path) -> bool:

@@ -29,7 +29,7 @@ def table(path):
         return list(csv.DictReader(file))
 
 
-def host_events(folder):
+def host_events(folder, plane_name="/host:CPU"):
     """(name, stats, duration in ns) of each host event under the folder, from JAX's own reader."""
     from jax.profiler import ProfileData
 
@@ -37,6 +37,7 @@ def host_events(folder):
         (event.name, dict(event.stats), event.duration_ns)
         for path in sorted(Path(folder).glob("**/*.xplane.pb"))
         for plane in ProfileData.from_file(str(path)).planes
+        if plane.name == plane_name
         for line in plane.lines
         for event in line.events
     ]
@@ -51,7 +52,7 @@ def check_ids(profile, status="warning"):
 
 
 def by(rows, field, phase=None):
-    return {getattr(row, field): row for row in rows if phase in (None, row.phase)}
+    return {getattr(row, field): row for row in rows if phase is None or row.phase == phase}
 
 
 def record(folder, step, steps=5, between=lambda: None, **details):

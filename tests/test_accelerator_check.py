@@ -2,9 +2,12 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from tests.support import ROOT
 
 
+@pytest.mark.slow
 def test_it_passes_on_cpu_and_leaves_traces_and_figures(tmp_path):
     done = subprocess.run(
         [sys.executable, ROOT / "tools/accelerator_check.py", tmp_path], capture_output=True, text=True

@@ -7,7 +7,13 @@ import pytest
 from decode_prof.analysis import results
 from tests.support import ROOT
 
-TABLES = {"ops": results.OpRow, "layers": results.LayerRow, "steps": results.StepRow, "devices": results.DeviceRow}
+TABLES = {
+    "ops": results.OpRow,
+    "layers": results.LayerRow,
+    "steps": results.StepRow,
+    "devices": results.DeviceRow,
+    "spans": results.SpanRow,
+}
 
 
 def first_cells(text):

@@ -43,6 +43,7 @@ class Case:
     overrides: str = ""
     xla_flags: str = ""
     steps: int = 5
+    windows: int = 1
     accelerator_only: bool = False
     fused: bool = False  # the run takes a fused kernel only if it agrees with plain products on this device
     bandwidth_share: float = 0  # the least share of the copy bandwidth at which it must read its weights
@@ -52,6 +53,7 @@ CASES = {
     "default": Case(),
     "no-command-buffers": Case(xla_flags=NO_COMMAND_BUFFERS, accelerator_only=True),
     "skip-batch-8": Case("per_device_batch_size=8 skip_first_n_steps_for_profiler=4 steps_in_flight=2", steps=3),
+    "periodic": Case("profile_periodically_period=32 profile_shapes=true", windows=2, accelerator_only=True),
     "sampling": Case("decode_sampling_strategy=topk decode_sampling_top_k=40 prompt=Hello", accelerator_only=True),
     "scan-int8-chunks": Case(
         "scan_layers=true quantization=int8 quantize_kvcache=true use_chunked_prefill=true prefill_chunk_size=32",
@@ -90,7 +92,7 @@ def table(folder, name):
 
 def faults(folder, case, summary, markers):
     """What is wrong with one run's tables."""
-    if markers != {"prefill": 1, "generate": case.steps}:
+    if markers != {"prefill": 1, "generate": case.steps * case.windows}:
         yield f"the trace has the markers {markers}"
     if case.fused and summary["workload"]["attention"] == "dot_product":
         yield "the fused attention kernel failed or differed from plain products; screen.txt says how"

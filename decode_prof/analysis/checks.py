@@ -2,12 +2,13 @@
 
 import collections
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal
 
 from decode_prof import names
 from decode_prof.analysis.ledger import Step
 from decode_prof.analysis.results import Check, PhaseSummary
 from decode_prof.names import Phase
-from decode_prof.record import Peaks, RunRecord
+from decode_prof.record import STALE_NAMES, Peaks, RunRecord
 from decode_prof.trace.form import Capture
 from decode_prof.units import duration
 
@@ -16,9 +17,9 @@ _UNATTRIBUTED, _GUESSED = 5, 25  # percent of a step
 
 def run_checks(captures: Sequence[Capture], steps: Sequence[Step], run: RunRecord | None) -> list[Check]:
     marked = [step for step in steps if step.phase != names.OTHER]
-    checks = [*_gaps(captures), *_compilation(captures, marked, own=run is not None), *_short_steps(marked)]
+    checks = [*_gaps(captures), *_compilation(captures, marked, run), *_short_steps(marked)]
     if run:
-        return [*checks, *_window(marked, run), *_hosts(captures, run), *_extent(run)]
+        return [*checks, *_window(marked, run), *_hosts(captures, run), *_extent(run), *_recording(run)]
     if not marked and steps:
         message = "No step markers were found, so all ops are under `other`. Name yours with --marker PHASE=REGEX."
         checks.append(Check("no_markers", "warning", message))
@@ -29,8 +30,11 @@ def run_checks(captures: Sequence[Capture], steps: Sequence[Step], run: RunRecor
 
 
 def _listed(steps: Sequence[Step]) -> str:
-    listed = [f"{step.phase} step {step.marker.step}".removesuffix(" None") for step in steps[:3]]
-    return ", ".join(listed) + (f" and {len(steps) - 3} more" if len(steps) > 3 else "")
+    return _few([f"{step.phase} step {step.marker.step}".removesuffix(" None") for step in steps])
+
+
+def _few(texts: Sequence[str]) -> str:
+    return ", ".join(texts[:3]) + (f" and {len(texts) - 3} more" if len(texts) > 3 else "")
 
 
 def _gaps(captures: Sequence[Capture]) -> Iterator[Check]:
@@ -43,14 +47,22 @@ def _gaps(captures: Sequence[Capture]) -> Iterator[Check]:
                 yield Check(gap.id, "error" if fatal else "warning", where + gap.message)
 
 
-def _compilation(captures: Sequence[Capture], steps: Sequence[Step], own: bool) -> Iterator[Check]:
-    during = [step for step in steps if step.marker.compiled]
-    if during or (any(t.compiled for capture in captures for t in capture.hosts.values()) and (own or not steps)):
-        message = (
-            f"JAX compiled inside {_listed(during) or 'the trace'}, which inflates its time. Warm up before tracing."
-        )
-        yield Check("compilation", "error" if own else "warning", message)
-    elif own and captures:
+def _severity(run: RunRecord | None) -> Literal["error", "warning"]:
+    """What must never happen in the built-in loop may be a fact of life in a user's."""
+    return "error" if run and run.workload else "warning"
+
+
+def _compilation(captures: Sequence[Capture], steps: Sequence[Step], run: RunRecord | None) -> Iterator[Check]:
+    named = [
+        f"{step.phase} step {step.step} ({', '.join(dict.fromkeys(step.compiled))})"
+        for step in (run.steps if run else ())
+        if step.compiled and step.capture
+    ]
+    during = _few(named) or _listed([step for step in steps if step.marker.compiled])
+    if during or (any(t.compiled for capture in captures for t in capture.hosts.values()) and (run or not steps)):
+        message = f"JAX compiled inside {during or 'the trace'}, which inflates its time. Warm up before tracing."
+        yield Check("compilation", _severity(run), message)
+    elif run and captures:
         yield Check("compilation", "ok", "Nothing was compiled inside the window.")
 
 
@@ -68,7 +80,7 @@ def _short_steps(steps: Sequence[Step]) -> Iterator[Check]:
 
 
 def _window(steps: Sequence[Step], run: RunRecord) -> Iterator[Check]:
-    if run.window is None:
+    if not run.captures:
         return
     expected = collections.Counter((step.phase, step.step) for step in run.steps if step.capture)
     found = collections.Counter((step.phase, step.marker.step) for step in steps)
@@ -79,9 +91,10 @@ def _window(steps: Sequence[Step], run: RunRecord) -> Iterator[Check]:
     described = " and ".join(f"{count} {phase}" for phase, count in wanted.items()) or "no"
     if found != expected:
         seen = " and ".join(f"{got[phase]} {phase}" for phase in wanted | got)
-        yield Check("window", "error", f"The window had {described} steps, but the trace has markers for {seen}.")
+        severity = _severity(run) if run.processes > 1 else "error"  # a user's ranks need not be in step
+        yield Check("window", severity, f"The window had {described} steps, but the trace has markers for {seen}.")
     elif empty := [step for step in steps if not step.work]:
-        yield Check("window", "error", f"The trace has no ops for {_listed(empty)}.")
+        yield Check("window", _severity(run), f"The trace has no ops for {_listed(empty)}.")
     else:
         yield Check("window", "ok", f"The trace has {described} steps, each with ops.")
 
@@ -91,13 +104,13 @@ def _hosts(captures: Sequence[Capture], run: RunRecord) -> Iterator[Check]:
         if len(capture.hosts) != run.processes:
             message = (
                 f"Capture {capture.name} has the traces of {len(capture.hosts)} of {run.processes} hosts. "
-                "All of them must reach base_output_directory: use a shared folder or a URL."
+                "All of them must reach the run folder: use a shared one, or for the main job a URL."
             )
-            yield Check("hosts", "error", message)
+            yield Check("hosts", _severity(run), message)
 
 
 def _extent(run: RunRecord) -> Iterator[Check]:
-    traced = sum(step.phase == names.GENERATE and step.capture is not None for step in run.steps)
+    traced = sum(step.phase != names.PREFILL and step.capture is not None for step in run.steps)
     if run.status != "complete":
         yield Check("incomplete_run", "warning", f"The run ended early ({run.status}), after {len(run.steps)} steps.")
     elif run.window and traced < run.window.steps:
@@ -105,6 +118,28 @@ def _extent(run: RunRecord) -> Iterator[Check]:
             f"profiler_steps is {run.window.steps}, but the window had only {traced} generate steps; all were traced."
         )
         yield Check("short_window", "warning", message)
+
+
+def _recording(run: RunRecord) -> Iterator[Check]:
+    yield from (Check("profiler_fault", "warning", f"The profiler failed: {fault}") for fault in run.faults[:3])
+    if untimed := sum(step.wall_ns is None for step in run.steps):
+        message = (
+            f"The end of {untimed} of {len(run.steps)} steps was not seen, so only those that were traced have a time. "
+            "In each step, pass step.result() an output that the next step does not donate, such as the token."
+        )
+        yield Check("untimed_steps", "warning", message)
+    if late := [
+        f"{step.phase} step {step.step} ({step.compiled[0]})"
+        for step in run.steps
+        if step.compiled and not step.capture
+    ]:
+        yield Check("untraced_compilation", "warning", f"JAX compiled outside the window, in {_few(late)}.")
+    if STALE_NAMES in run.flags and run.captures:
+        message = (
+            "A hit in JAX's compile cache brings back the scope names of the code that filled it. If yours have "
+            "changed, set jax_compilation_cache_include_metadata_in_key."
+        )
+        yield Check("stale_names", "warning", message)
 
 
 def of_account(phases: Mapping[Phase, PhaseSummary], kind: str, peaks: Peaks | None) -> Iterator[Check]:

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 
 from decode_prof import names
-from decode_prof.analysis.results import DeviceRow, Finding, LayerRow, OpRow, PhaseSummary
+from decode_prof.analysis.results import DeviceRow, Finding, LayerRow, OpRow, PhaseSummary, SpanRow
 from decode_prof.analysis.scopes import is_layer_word
 from decode_prof.analysis.tables import PhaseTables
 from decode_prof.units import duration
@@ -31,7 +31,10 @@ _COPIES = {
 
 
 class Finder:
-    def __init__(self, tables: PhaseTables, summary: PhaseSummary, devices: Sequence[DeviceRow]) -> None:
+    def __init__(
+        self, tables: PhaseTables, summary: PhaseSummary, devices: Sequence[DeviceRow], spans: Sequence[SpanRow]
+    ) -> None:
+        self._idlest = max(spans, key=lambda span: span.device_idle_us or 0, default=None)
         self._tables, self._summary, self._devices = tables, summary, devices
         self._wall_us = summary.wall_us or 0
         self._explained: dict[str, float] = collections.defaultdict(float)  # time that a finding has a cause for
@@ -81,12 +84,18 @@ class Finder:
             statistics.median(step.mean_us(name) for step in steps) for name in ("waiting_ps", "busy_ps")
         )
         if waiting_us > _LARGE * (waiting_us + busy_us):
+            named = self._idlest and self._idlest.device_idle_us and self._idlest.count
+            where = (
+                f" More of its idle time falls in the span {self._idlest.name} than in any other."
+                if self._idlest and named
+                else ""
+            )
             yield self._finding(
                 "host_bound",
                 waiting_us,
                 "The device waits for the host",
                 f"It stands still for {duration(waiting_us)} in and before the median step, and works for "
-                f"{duration(busy_us)}.",
+                f"{duration(busy_us)}.{where}",
                 "Launch the next step before waiting for this one, put the whole step in one jit, and split NNX "
                 "modules once outside the loop.",
             )

@@ -5,15 +5,16 @@ from collections.abc import Sequence
 
 import msgspec
 
-from decode_prof import names
-from decode_prof.analysis import checks, steadiness, summary, timing
+from decode_prof import names, run_folder
+from decode_prof.analysis import checks, host_spans, steadiness, summary, timing
 from decode_prof.analysis.findings import Finder
 from decode_prof.analysis.ledger import Ledger
 from decode_prof.analysis.placing import Placing
 from decode_prof.analysis.results import Breakdown, Finding, Profile
 from decode_prof.analysis.tables import PhaseTables
 from decode_prof.record import Peaks, RunRecord
-from decode_prof.trace.form import Capture
+from decode_prof.span_file import RankSpans
+from decode_prof.trace.form import Capture, Trace
 
 
 def device_kind(captures: Sequence[Capture], run: RunRecord | None) -> str:
@@ -22,18 +23,23 @@ def device_kind(captures: Sequence[Capture], run: RunRecord | None) -> str:
 
 
 class Account:
-    def __init__(self, captures: Sequence[Capture]) -> None:
-        self._captures = captures
+    def __init__(self, captures: Sequence[Capture], ranks: Sequence[RankSpans] = ()) -> None:
+        self.captures, self.ranks = captures, ranks
+        self.traces: dict[int, list[Trace]] = collections.defaultdict(list)  # by rank
+        for capture in captures:
+            for turn, (host, trace) in enumerate(capture.hosts.items()):
+                self.traces[run_folder.rank_of(host) if ranks else turn].append(trace)
         self.placing = Placing(captures)
         self.book = Ledger(captures, self.placing)
 
     def profile(self, run: RunRecord | None, peaks: Peaks | None) -> Profile:
-        kind, book = device_kind(self._captures, run), self.book
+        kind, book = device_kind(self.captures, run), self.book
         timed = timing.time_steps(book.steps, run)
         steps, devices = timing.step_rows(book.steps, timed, run), timing.device_rows(timed)
         if peaks and kind == "cpu":
             hosts = collections.Counter(host for host, _ in {(row.host, row.device) for row in devices})
             peaks = _divided(peaks, max(hosts.values(), default=1))
+        spans = host_spans.table(self.ranks, self.traces)
         tables, phases, breakdowns = [], {}, {}
         findings: list[Finding] = []
         for phase in names.PHASES:
@@ -46,7 +52,7 @@ class Account:
                 tables.append(table)
                 breakdowns[phase] = Breakdown(table.leaves, timing.traced_rows(book.steps, mine), table.of_step)
                 if phase != names.OTHER or len(timed) == 1:
-                    findings += Finder(table, phases[phase], on_devices).find()
+                    findings += Finder(table, phases[phase], on_devices, spans).find()
         workload = run.workload if run else None
         return Profile(
             device_kind=kind,
@@ -56,9 +62,11 @@ class Account:
             layers=[row for table in tables for row in table.layers],
             steps=steps,
             devices=devices,
+            spans=spans,
             checks=[
-                *checks.run_checks(self._captures, book.steps, run),
+                *checks.run_checks(self.captures, book.steps, run),
                 *checks.of_account(phases, kind, peaks),
+                *host_spans.checks(self.ranks),
                 *steadiness.run_checks(steps),
             ],
             findings=sorted(findings, key=lambda finding: -finding.total_saving_us),

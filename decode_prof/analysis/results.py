@@ -1,6 +1,6 @@
 """The results of an analysis. A row's fields are its table's columns, and None is a value that is not known."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from decode_prof.names import Phase
 from decode_prof.record import Peaks, Workload
+from decode_prof.trace.form import Span
 
 Method = Literal["metadata", "fusion", "weights", "neighbour", "order", "none"]  # in falling order of trust
 LayerBy = Literal["", "loop", "weights", "order"]  # how layers that share their names were told apart
@@ -81,6 +82,20 @@ class DeviceRow(Struct, frozen=True):
     idle_us: float
     exposed_comm_us: float
     work_us: float
+
+
+class SpanRow(Struct, frozen=True):
+    name: str
+    category: str
+    count: int | None = None
+    errors: int | None = None
+    total_us: float | None = None
+    self_us: float | None = None
+    p50_us: float | None = None
+    p90_us: float | None = None
+    p99_us: float | None = None
+    max_us: float | None = None
+    device_idle_us: float | None = None
 
 
 class Times(Struct, frozen=True):
@@ -160,6 +175,15 @@ class Breakdown:
     of_step: Callable[[int], tuple[Floats, Floats]]  # from an index into `steps`, each leaf's microseconds and calls
 
 
+@dataclass(frozen=True)
+class Track:
+    """One row of a timeline. Its spans nest."""
+
+    process: str
+    name: str
+    spans: Iterable[Span]
+
+
 class Profile(Struct, frozen=True):
     device_kind: str
     workload: Workload | None
@@ -168,6 +192,7 @@ class Profile(Struct, frozen=True):
     layers: list[LayerRow]
     steps: list[StepRow]
     devices: list[DeviceRow]
+    spans: list[SpanRow]
     checks: list[Check]
     findings: list[Finding]
     headline: Headline

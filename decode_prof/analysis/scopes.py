@@ -131,6 +131,9 @@ class KnownScopes:
         for length in range(len(path), 0, -1):
             if known := self._by_tail.get(loose[:length]):
                 return known + path[length:]
+        if len(path) > 1 and (is_layer_word(path[0]) or is_layer(layer_of(path[:1]))):
+            inner = self.align(path[1:])  # the layers may have no scope of their own
+            return () if is_layer(layer_of(inner)) else inner
         return ()
 
 

@@ -169,12 +169,13 @@ def _rounded(value: float | None) -> int | None:
 
 def _described(weights: Mapping[Instruction, int]) -> str:
     texts = []
-    for each in sorted(weights, key=lambda each: -each.shape.bytes)[:_WEIGHTS_SHOWN]:
+    for each in sorted(weights, key=lambda each: -each.shape.bytes):
         dims = list(each.shape.dims)
         if weights[each] in dims[:-1]:
             dims.remove(weights[each])
         texts.append(f"{_leaf_name(each.name_stack)} {each.shape.dtype}[{','.join(map(str, dims))}]".strip())
-    return ", ".join(texts + ["..."] * (len(weights) > _WEIGHTS_SHOWN))
+    texts = list(dict.fromkeys(texts))  # several programs may take the same weights
+    return ", ".join(texts[:_WEIGHTS_SHOWN] + ["..."] * (len(texts) > _WEIGHTS_SHOWN))
 
 
 def _leaf_name(path: str) -> str:

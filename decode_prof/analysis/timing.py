@@ -29,7 +29,7 @@ def microseconds(picoseconds: float) -> float:
 
 
 def time_steps(steps: Sequence[Step], run: record.RunRecord | None) -> list[TimedStep]:
-    recorded = {(step.capture, step.phase, step.step): step.wall_ns * 1000 for step in run.steps} if run else {}
+    recorded = {(step.capture, step.phase, step.step): (step.wall_ns or 0) * 1000 for step in run.steps} if run else {}
     marked = [
         TimedStep(step, recorded.get((step.capture, step.phase, step.marker.step or 0)) or _span_ps(step.work))
         for step in steps
@@ -122,7 +122,7 @@ def _recorded_row(step: record.Step) -> StepRow:
         phase=step.phase,
         step=step.step,
         traced=step.capture is not None,
-        wall_us=step.wall_ns / 1000,
+        wall_us=None if step.wall_ns is None else step.wall_ns / 1000,
         batch=step.batch,
         tokens=step.tokens,
         cache_length=step.cache_length,

@@ -12,16 +12,15 @@ _TPU_KEYS = (
 )
 
 
-def default_options() -> jax.profiler.ProfileOptions:
+def default_options(python: bool) -> jax.profiler.ProfileOptions:
     options = jax.profiler.ProfileOptions()
-    options.python_tracer_level = 0
+    options.python_tracer_level = int(python)
     options.raise_error_on_start_failure = True
     return options
 
 
 def options_from(config: Config) -> jax.profiler.ProfileOptions:
-    options = default_options()
-    options.python_tracer_level = int(config.profile_python)
+    options = default_options(config.profile_python)
     options.host_tracer_level = config.profiler_host_tracer_level
     options.enable_hlo_proto = config.profiler_hlo_proto
     tpu = {key: value for key in _TPU_KEYS if (value := getattr(config, key)) is not None}

@@ -1,173 +1,254 @@
-"""`Profiler`: marks and times every step of a loop, traces those in the window, and then calls the hooks."""
+"""Marks and times every step of a loop, traces those in a window, and then calls the hooks."""
 
 import collections
+import contextlib
 import datetime
 import logging
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import jax
 
-from decode_prof import names, record, run_folder
-from decode_prof.capture import environment
-from decode_prof.capture.clock import StepClock, Timing
-from decode_prof.capture.options import default_options
-from decode_prof.errors import CaptureError, DecodeProfError
+from decode_prof import names, record, run_folder, spans
+from decode_prof.capture import environment, recorder, tracers
+from decode_prof.capture.clock import StepClock, became_ready
+from decode_prof.capture.step import Shapes, Step, whole_numbers
+from decode_prof.capture.window import Schedule
+from decode_prof.errors import DecodeProfError, InputError
 from decode_prof.names import Phase
 
 Hook = Callable[[Path], object]
-_Outputs = TypeVar("_Outputs")
-
+_COMPILATION = "/jax/core/compile/backend_compile_duration"
 _log = logging.getLogger(__name__)
+_one_at_a_time = threading.Lock()
 
 
-class Step:
-    """One step of the loop, while its marker is open."""
+@dataclass(frozen=True)
+class Setup:
+    folder: Path  # a run folder that this rank has claimed
+    window: record.Window
+    tracer: tracers.Tracer | None  # None only times the steps
+    rank: int = 0  # only rank 0 writes the run record
+    shapes: bool = False
+    peaks: dict[str, record.Peaks] = field(default_factory=dict)
+    hooks: Sequence[Hook] = ()
+    # Further fields of the run record, for the number of steps that have finished.
+    describe: Callable[[int], dict[str, Any]] = lambda steps: {}
+    # Waits for the other hosts after a capture starts or stops, so that the slowest one's delay is in no step.
+    meet: Callable[[], None] = lambda: None
+    after_window: Callable[[str], None] = lambda capture: None
 
-    def __init__(self, clock: StepClock, phase: Phase, capture: str | None, details: dict[str, int]) -> None:
-        self._clock = clock
-        self.phase, self.capture, self.details = phase, capture, details
-        self.timing: Timing = clock.launch()
 
-    def result(self, outputs: _Outputs) -> _Outputs:
-        """Names the outputs that mark the step's end, and returns them without waiting."""
-        self._clock.finish(self.timing, [leaf for leaf in jax.tree.leaves(outputs) if isinstance(leaf, jax.Array)])
-        return outputs
+class LoopProfiler:
+    """On leaving, even through an exception, the trace and the run record are written and each hook is called.
 
-
-class Profiler:
-    """Traces the first prefill and the generate steps of `window`; with no window it only times.
-
-    `folder` must be a fresh run folder. On leaving, even through an exception, the trace and the run record are
-    written and each hook is called with the folder. `describe` gives further fields of the run record,
-    for the number of steps that have finished. `meet` waits for the other hosts after a capture has started or stopped,
-    so that the time which the slowest takes over that is in no step.
+    Once it is entered, its own faults never reach the loop: they are logged, and listed in `errors` and `hook_errors`.
     """
 
-    def __init__(
-        self,
-        folder: Path,
-        window: record.Window | None,
-        *,
-        options: jax.profiler.ProfileOptions | None = None,
-        post_process: Sequence[Hook] = (),
-        describe: Callable[[int], dict[str, Any]] = lambda steps: {},
-        meet: Callable[[], None] = lambda: None,
-        peaks: dict[str, record.Peaks] | None = None,
-    ) -> None:
-        self.folder = folder
+    def __init__(self, prepare: Callable[[], Setup]) -> None:
+        """`prepare` is called on entering, once it is known that no other profiler is running."""
+        self.errors: list[Exception] = []
         self.hook_errors: list[Exception] = []
-        self._window = window
-        self._options = options or default_options()
-        self._hooks = post_process
-        self._describe = describe
-        self._meet = meet
-        self._own_peaks = peaks or {}
-        self._peaks: record.Peaks | None = None
-        self._steps: list[Step] = []
+        self._prepare = prepare
+        self._entered = self._running = False
+        self._lock = threading.RLock()
+        self._steps: list[record.Step] = []
         self._counts: collections.Counter[Phase] = collections.Counter()
+        self._open_steps: list[tuple[int, record.Step]] = []  # with their threads
         self._captures: list[str] = []
-        self._open_capture: str | None = None
+        self._capture: str | None = None  # the one that is open
+        self._ending = False
+        self._failed: set[str] = set()
+        self._shapes = Shapes()
+        self._peaks: record.Peaks | None = None
 
     def __enter__(self) -> Self:
-        self._started = datetime.datetime.now().astimezone().isoformat(timespec="seconds")
-        self._versions = environment.versions()
-        self._clock = StepClock()
+        if self._entered:
+            raise InputError("a Profiler can be entered only once. Make a new one for each run.")
+        if not _one_at_a_time.acquire(blocking=False):
+            raise InputError("another Profiler is running in this process. Leave it first, or use its request().")
+        with contextlib.ExitStack() as resources:
+            resources.callback(_one_at_a_time.release)
+            if tracers.jax_is_tracing():
+                raise InputError("JAX's profiler is already running. Call jax.profiler.stop_trace() first.")
+            self._setup = setup = self._prepare()
+            self.folder, self._schedule = setup.folder, Schedule(setup.window)
+            self._started = datetime.datetime.now().astimezone().isoformat(timespec="seconds")
+            self._versions = environment.versions()
+            self._recorder = resources.enter_context(recorder.recording())
+            with run_folder.writing(self.folder):
+                self._recorder.attach(run_folder.spans_file(self.folder, setup.rank), setup.rank)
+            self._clock = resources.enter_context(contextlib.closing(StepClock()))
+            jax.monitoring.register_event_duration_secs_listener(self._note_compilation)
+            resources.callback(jax.monitoring.unregister_event_duration_listener, self._note_compilation)
+            self._resources = resources.pop_all()
+        self._entered = self._running = True
         return self
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
+        with self._resources, self._lock:
+            self._running = False
+            try:
+                self._stop()
+                self._clock.drain()
+            finally:
+                with self._reporting():
+                    self._peaks = environment.device_peaks(self._setup.peaks) if self._captures else None
+                self._save("complete" if kind is None else "interrupted" if kind is KeyboardInterrupt else "failed")
+                self._recorder.close()
+        self.errors += filter(None, [self._recorder.error])
+        self._call_hooks(self._setup.hooks)
+
+    def prefill(self, **details: Any) -> AbstractContextManager[Step]:
+        """Marks a prefill. The tables use the details in `names.DETAILS`; any others only go on the marker."""
+        return self._step(names.PREFILL, details)
+
+    def generate(self, **details: Any) -> AbstractContextManager[Step]:
+        return self._step(names.GENERATE, details)
+
+    def mixed(self, **details: Any) -> AbstractContextManager[Step]:
+        """Marks a step that both prefills and generates. The window counts it as a generate step."""
+        return self._step(names.MIXED, details)
+
+    def request(self, steps: int = 5) -> None:
+        """Opens a window at the next step that is in none. Any thread may call this, and so may a signal handler."""
+        if not self._entered or not isinstance(steps, int) or steps < 1:
+            raise InputError(f"request({steps!r}) needs 1 step or more, and a Profiler that has been entered.")
+        self._schedule.request(steps)
+
+    @contextlib.contextmanager
+    def _step(self, phase: Phase, details: dict[str, Any]) -> Iterator[Step]:
+        if not self._entered:
+            raise InputError("enter the Profiler before marking steps: `with Profiler(...) as profiler:`.")
+        known = whole_numbers(details)
+        with self._lock:
+            entry = record.Step(phase, self._counts[phase], self._join_capture(phase), None, **known)  # type: ignore[arg-type]
+            self._counts[phase] += 1
+            self._steps += [entry] * self._running
+            self._open_steps.append(opened := (threading.get_ident(), entry))
+        tracer = self._setup.tracer if entry.capture else None
+        step = Step(entry, self._clock, tracer, self._shapes if self._setup.shapes else None)
         try:
-            self._stop()
+            if tracer:
+                others = {name: value for name, value in details.items() if isinstance(value, str | int | float)}
+                step.marker = tracer.mark(phase, others | known | {"step_num": entry.step, names.STEP: entry.step})
+            with step.marker or spans.NOTHING:
+                yield step
         finally:
-            self._clock.close()
-            self._peaks = environment.device_peaks(self._own_peaks) if self._captures else None
-            self._save("complete" if kind is None else "interrupted" if kind is KeyboardInterrupt else "failed")
-        for hook in self._hooks:
+            with self._lock:
+                self._open_steps.remove(opened)
+                self._end_if_due()
+
+    def _join_capture(self, phase: Phase) -> str | None:
+        """A window stays open until the last of its steps, on any thread, has left its marker."""
+        if not (self._running and self._setup.tracer) or (self._capture and self._ending):
+            return None
+        capture, last = self._schedule.take(phase)
+        if self._capture and capture != self._capture:
+            self._ending = True
+            self._end_if_due()
+        if capture and not self._capture and capture not in self._failed:
+            self._start(capture)
+        if capture is None or capture != self._capture:
+            return None
+        self._ending = last
+        return capture
+
+    def _end_if_due(self) -> None:
+        if (capture := self._capture) and self._ending and not any(entry.capture for _, entry in self._open_steps):
+            self._stop()
+            with self._reporting():
+                self._setup.meet()
+                if capture in self._captures:
+                    self._setup.after_window(capture)
+
+    def _start(self, capture: str) -> None:
+        assert self._setup.tracer
+        self._failed.add(capture)
+        with self._reporting():
+            self._wait_for_device()  # earlier steps must leave no ops in this capture
+            self._setup.tracer.start(self.folder / run_folder.CAPTURES / capture)
+            self._failed.remove(capture)
+            self._capture, self._ending = capture, False
+        with self._reporting():
+            self._setup.meet()
+
+    def _stop(self) -> None:
+        if not (capture := self._capture) or not (tracer := self._setup.tracer):
+            return
+        self._capture = None
+        self._captures += [capture] * tracer.saves
+        self._failed.add(capture)
+        try:
+            self._wait_for_device()
+            self._save("running")  # stopping a GPU trace has been known to crash the process
+        finally:
+            _log.info("Saving the trace")
+            with self._reporting():
+                tracer.stop(self.folder / run_folder.CAPTURES / capture)
+                self._failed.remove(capture)
+            self._recorder.flush()
+        if capture in self._failed:
+            self._captures = [each for each in self._captures if each != capture]
+            for entry in self._steps:
+                entry.capture = None if entry.capture == capture else entry.capture
+
+    def _wait_for_device(self) -> None:
+        """For all that was launched, and not only what the steps named as their results."""
+        self._clock.drain()
+        for array in jax.live_arrays():
+            became_ready(array)
+
+    def _note_compilation(self, event: str, duration_secs: float, **details: str | int) -> None:
+        if event == _COMPILATION:
+            for thread, entry in self._open_steps[:]:
+                if thread == threading.get_ident():
+                    entry.compiled += (str(details.get("fun_name", "a function")),)
+
+    def _save(self, status: record.Status) -> None:
+        steps = self._steps[:]
+        if status in ("failed", "interrupted") and steps and steps[-1].wall_ns is None:
+            steps.pop()  # the one that was cut short
+        with self._reporting():
+            fields = self._setup.describe(0 if status == "running" else len(steps))  # a copy from the device is an op
+            run = record.RunRecord(
+                status=status,
+                started=self._started,
+                versions=self._versions,
+                flags=environment.flags(),
+                devices=environment.devices(self._peaks) if steps else [],
+                window=self._setup.window if self._setup.tracer and self._setup.tracer.saves else None,
+                captures=self._captures,
+                steps=steps,
+                shapes=self._shapes.launches,
+                faults=[str(error) for error in (*self.errors, self._recorder.error) if error],
+                **fields,
+            )
+            if self._setup.rank == 0:
+                record.save(run, self.folder)
+
+    def _call_hooks(self, hooks: Sequence[Hook]) -> None:
+        for hook in hooks:
             try:
                 hook(self.folder)
             except Exception as failure:
                 self.hook_errors.append(failure)
-                if not isinstance(failure, DecodeProfError):
-                    _log.exception("post_process hook %s failed", getattr(hook, "__name__", hook))
+                name = getattr(hook, "__name__", type(hook).__name__)
+                _log.error("post_process hook %s failed: %s", name, failure, exc_info=_is_unexpected(failure))
 
-    def prefill(self, **details: int) -> AbstractContextManager[Step]:
-        """Marks a prefill. The details are any of `batch`, `tokens` and `cache_length`."""
-        return self._step(names.PREFILL, details)
-
-    def generate(self, **details: int) -> AbstractContextManager[Step]:
-        return self._step(names.GENERATE, details)
-
-    @contextmanager
-    def _step(self, phase: Phase, details: dict[str, int]) -> Iterator[Step]:
-        index = self._counts[phase]
-        capture = self._capture_for(phase, index)
-        if capture != self._open_capture:
-            self._stop()
-            self._start(capture)
-            self._meet()
-        details = {names.STEP: index, **details}
-        with jax.profiler.StepTraceAnnotation(phase, step_num=index, **details):
-            step = Step(self._clock, phase, capture, details)
-            self._steps.append(step)
-            self._counts[phase] += 1
-            yield step
-
-    def _capture_for(self, phase: Phase, index: int) -> str | None:
-        """The window's arithmetic: the name of the capture that this step belongs in, if any."""
-        if self._window is None:
-            return None
-        skip, steps = self._window.skip, self._window.steps
-        traced = skip <= index < skip + steps if phase == names.GENERATE else index == 0
-        if not traced:
-            return None
-        return phase if skip else "decode"
-
-    def _start(self, capture: str | None) -> None:
-        if capture is None:
-            return
-        self._clock.drain()  # earlier steps must leave no ops in this capture
-        run_folder.ensure_writable(self.folder / run_folder.CAPTURES)  # a failed export wedges JAX's profiler
-        self._options.session_id = capture
+    @contextlib.contextmanager
+    def _reporting(self) -> Iterator[None]:
         try:
-            jax.profiler.start_trace(self.folder, profiler_options=self._options)
-        except RuntimeError as error:
-            raise CaptureError(f"JAX could not start the trace: {error}") from error
-        self._open_capture = capture
-        self._captures.append(capture)
+            yield
+        except Exception as error:
+            self.errors.append(error)
+            _log.error("decode_prof: %s", error, exc_info=_is_unexpected(error))
 
-    def _stop(self) -> None:
-        if self._open_capture is None:
-            return
-        self._open_capture = None
-        try:
-            self._clock.drain()
-            self._save("running")  # stopping a GPU trace has been known to crash the process
-        finally:
-            _log.info("Saving the trace")
-            try:
-                jax.profiler.stop_trace()
-            except RuntimeError as error:
-                raise CaptureError(f"JAX could not save the trace in {self.folder}: {error}") from error
 
-    def _save(self, status: record.Status) -> None:
-        steps = [
-            record.Step(phase=step.phase, capture=step.capture, wall_ns=step.timing.wall_ns, **step.details)
-            for step in self._steps
-            if step.timing.wall_ns is not None
-        ]
-        run = record.RunRecord(
-            status=status,
-            started=self._started,
-            versions=self._versions,
-            flags=environment.flags(),
-            devices=environment.devices(self._peaks),
-            processes=jax.process_count(),
-            window=self._window,
-            captures=self._captures,
-            steps=steps,
-            **self._describe(0 if status == "running" else len(steps)),  # a copy from the device would be traced
-        )
-        record.save(run, self.folder)
+def _is_unexpected(error: Exception) -> bool:
+    return not isinstance(error, DecodeProfError | OSError)

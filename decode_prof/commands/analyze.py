@@ -1,5 +1,6 @@
 """`analyze`: the tables for a run folder or for any trace. The built-in `post_process` hook is this too."""
 
+import dataclasses
 import gc
 import os
 from collections.abc import Collection, Iterator, Sequence
@@ -9,20 +10,18 @@ from pathlib import Path
 
 import msgspec
 
-from decode_prof import peaks, record, run_folder
-from decode_prof.analysis import track
+from decode_prof import peaks, record, run_folder, span_file
 from decode_prof.analysis.profile import Account, device_kind
 from decode_prof.analysis.results import Check, Profile
-from decode_prof.commands import results
+from decode_prof.commands import results, timelines
 from decode_prof.errors import CaptureError, InputError
-from decode_prof.trace import locate, writer
-from decode_prof.trace.form import Capture, Trace
+from decode_prof.trace import locate
+from decode_prof.trace.form import Capture
 from decode_prof.trace.locate import Location
 from decode_prof.trace.markers import MarkerRules
 from decode_prof.trace.read import read
 
 PathLike = str | os.PathLike[str]
-_LAYER_PLANE = "/device:CUSTOM:layers"
 
 
 @dataclass(frozen=True)
@@ -33,13 +32,16 @@ class Source:
     captures: list[list[Location]]
     run: record.RunRecord | None = None
     notes: list[Check] = field(default_factory=list)
+    spans: list[Location] = field(default_factory=list)
 
     @property
     def default_out(self) -> Path:
         """The run folder, or a folder beside the trace. For a remote trace it is in the working directory."""
         if self.root.remote:
             return Path(_results_name(self.root.name))
-        if self.run:
+        if self.run and self.root.is_capture:
+            return Path(self.root.path).parents[2] / _results_name(self.root.name)
+        if self.run or self.spans:
             return Path(self.root.path)
         files = [Path(file.path) for file in self.captures[0]]
         read = Path(os.path.commonpath(files))  # the one file, or the folder of several
@@ -69,7 +71,7 @@ def analyze(
 
 
 def post_process(folder: Path) -> Profile:
-    """The built-in hook: all results of a run that has just ended, and the layer track in its trace."""
+    """The built-in hook: all results of a run that has just ended, and the tracks in its traces."""
     return process(find(folder), folder, results.select(()), draw=True)
 
 
@@ -84,11 +86,19 @@ def output_folder(out: PathLike) -> Path:
 
 def find(trace: PathLike) -> Source:
     root = Location.parse(trace)
+    if root.is_capture and not root.is_file() and (root.parent.parent.parent / run_folder.RECORD).is_file():
+        return _one_window(find(str(root.parent.parent.parent)), root)
+    spans = [file for file in (root / run_folder.SPANS).files() if run_folder.is_spans_file(file.name)]
     if (root / run_folder.RECORD).is_file():
         with (root / run_folder.RECORD).open() as file:
             run = record.parse(file.read(), str(root / run_folder.RECORD))
+        folders = [root / run_folder.CAPTURES / name for name in run.captures]
+        if run.status == "running":  # the record is saved just before its last trace
+            run = _keeping(run, [folder.name for folder in folders if any(map(locate.is_trace, folder.files()))])
         captures = [locate.captures(root / run_folder.CAPTURES / name)[-1] for name in run.captures]
-        return Source(root, captures, run, _second_capture_notes(root, run))
+        return Source(root, captures, run, _second_capture_notes(root, run), spans)
+    if spans:  # of a process that was killed before it wrote a record
+        return Source(root, [], None, [], spans)
     *older, newest = locate.captures(root)
     notes = []
     if older:
@@ -100,11 +110,24 @@ def find(trace: PathLike) -> Source:
     owner = newest[0].parent.parent.parent.parent  # of <run>/plugins/profile/<capture>/<file>
     if len(owner.path) > len(root.path) and (owner / run_folder.RECORD).is_file():
         source = find(str(owner))
-        return Source(source.root, source.captures, source.run, notes + source.notes)
+        return dataclasses.replace(source, notes=notes + source.notes)
     if len(newest) > 1:
         message = f"{len(newest)} files were read as the hosts or ranks of one capture: {', '.join(_hosts(newest))}."
         notes.append(Check("hosts", "ok" if newest[0].parent.is_capture else "warning", message))
     return Source(root, [newest], None, notes)
+
+
+def _keeping(run: record.RunRecord, captures: list[str]) -> record.RunRecord:
+    steps = [step if step.capture in captures else msgspec.structs.replace(step, capture=None) for step in run.steps]
+    return msgspec.structs.replace(run, captures=captures, steps=steps)
+
+
+def _one_window(whole: Source, capture: Location) -> Source:
+    if not whole.run or capture.name not in whole.run.captures:
+        return Source(capture, locate.captures(capture)[-1:])
+    steps = [step for step in whole.run.steps if step.capture == capture.name]
+    run = msgspec.structs.replace(whole.run, captures=[capture.name], steps=steps, window=None, status="complete")
+    return Source(capture, [whole.captures[whole.run.captures.index(capture.name)]], run, [], whole.spans)
 
 
 def _second_capture_notes(root: Location, run: record.RunRecord) -> list[Check]:
@@ -127,8 +150,8 @@ def process(
 ) -> Profile:
     rules = MarkerRules(markers)
     with _no_garbage_collection():
-        captures = [_read_capture(capture, rules) for capture in source.captures]
-        account = Account(captures)
+        account = account_of(source, rules)
+        captures = account.captures
         profile = account.profile(source.run, _peaks(device_kind(captures, source.run), source.run, peaks_file))
         unused = [
             Check("unused_marker", "warning", f"No event's whole name matches {rule}.") for rule in sorted(rules.unused)
@@ -138,11 +161,19 @@ def process(
             results.write(profile, out, files)
         if profile.errors:
             raise CaptureError(f"{source.root}: {' '.join(check.message for check in profile.errors)}")
-        if draw and profile.device_kind == "cpu":  # XProf draws the scopes of an accelerator itself
+        if draw:
             for locations, capture in zip(source.captures, captures, strict=True):
                 for location, trace in zip(locations, capture.hosts.values(), strict=True):
-                    _draw_layers(Path(location.path), trace, account)
+                    timelines.add_tracks(Path(location.path), trace, account)
     return profile
+
+
+def account_of(source: Source, rules: MarkerRules) -> Account:
+    ranks = []
+    for location in source.spans:
+        with location.open() as file:
+            ranks.append(span_file.parse(file.read(), str(location)))
+    return Account([_read_capture(capture, rules) for capture in source.captures], list(filter(None, ranks)))
 
 
 @contextmanager
@@ -163,12 +194,6 @@ def _peaks(kind: str, run: record.RunRecord | None, file: PathLike | None) -> re
     if (found := own or recorded or peaks.packaged(kind)) or file is None:
         return found
     raise InputError(f"{file} has no entry for {kind!r}, which is what the trace calls its device.")
-
-
-def _draw_layers(path: Path, trace: Trace, account: Account) -> None:
-    mine = [booked for booked in account.book.booked if booked.trace is trace]
-    lines = {f"Layers of {booked.timeline.device}": track.spans(account.placing, booked) for booked in mine}
-    run_folder.write_file(path, writer.plane(_LAYER_PLANE, trace.origin_ns, lines), append=True)
 
 
 def _results_name(*parts: str) -> str:

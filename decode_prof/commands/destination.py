@@ -20,6 +20,7 @@ from decode_prof.engine.devices import meet
 from decode_prof.errors import InputError
 
 _NAME_BYTES = 1024
+_OF_EACH_HOST = (f"{run_folder.CAPTURES}/*/*", f"{run_folder.SPANS}/*")
 _log = logging.getLogger(__name__)
 
 
@@ -52,28 +53,23 @@ class Destination:
         self._sent: dict[Path, int] = {}  # with their sizes: a trace grows by its layer track
 
     def gather(self, together: bool, inner: str = "") -> None:
-        """Sends this host's traces and, for process 0, fetches the others'.
+        """Sends this host's traces and spans and, for process 0, fetches the others'.
 
         `together`: all hosts get this far. `inner` is the folder of a run within this one.
         """
-        captures = posixpath.join(inner, run_folder.CAPTURES)
         several = jax.process_count() > 1
-        if several:  # processes on one machine share its name
-            others = tuple(f"p{rank}-" for rank in range(1, jax.process_count()))
-            for file in list(self.local.glob(f"{captures}/*/*")):
-                if self._staged or not file.name.startswith(others):  # a quicker host's may be in the folder already
-                    file.rename(file.with_name(f"p{jax.process_index()}-{file.name}"))
         with suppress(InputError):  # the local copy can still be analysed, and `finish` tries again and reports
             self._send()
         if several and together:
             meet()
         if several and self.leads and self._remote:
             with self._reporting():
-                for remote in self._system.find(f"{self._path}/{captures}"):
-                    file = self.local / captures / Path(*remote.split("/")[-2:])
-                    if remote.endswith(".xplane.pb") and not file.exists():
-                        self._system.get_file(remote, str(file))
-                        self._sent[file] = file.stat().st_size
+                for part in (run_folder.CAPTURES, run_folder.SPANS):
+                    for remote in self._system.find(posixpath.join(self._path, inner, part)):
+                        file = self.local / posixpath.relpath(remote.lstrip("/"), self._path.lstrip("/"))
+                        if not file.exists():
+                            self._system.get_file(remote, str(file))
+                            self._sent[file] = file.stat().st_size
 
     def finish(self) -> None:
         """Sends what is left. The local copy goes only once all of it has arrived."""
@@ -85,7 +81,9 @@ class Destination:
         if not self._staged:
             return
         with self._reporting(f" This host's files are kept in {self.local}."):
-            for file in sorted(self.local.rglob("*" if self.leads else f"{run_folder.CAPTURES}/*/*")):
+            for file in sorted(
+                file for pattern in (("*",) if self.leads else _OF_EACH_HOST) for file in self.local.rglob(pattern)
+            ):
                 if file.is_file() and self._sent.get(file) != file.stat().st_size:
                     target = f"{self._path}/{file.relative_to(self.local).as_posix()}"
                     self._system.makedirs(target.rpartition("/")[0], exist_ok=True)

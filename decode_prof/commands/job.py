@@ -7,9 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from decode_prof import peaks, run_folder
+from decode_prof.capture.recorder import recording
 from decode_prof.config.load import Overrides, load
+from decode_prof.config.schema import Config
 from decode_prof.errors import CheckError
 from decode_prof.model.source import resolve
+from decode_prof.spans import trace_scope
 
 if TYPE_CHECKING:
     from decode_prof.analysis.results import Profile
@@ -36,29 +39,8 @@ def run(config: str | Path, overrides: Overrides = (), post_process: "Sequence[H
     Each hook is called with the run folder, after the tables are written. One that fails is logged, and the rest go on.
     """
     settings = load(config, overrides)
-    source = resolve(settings)
-    own_peaks = peaks.read(settings.peaks_file) if settings.peaks_file else {}
-
-    from decode_prof.engine import prompts  # imports come as late as they can, so that bad input is refused quickly
-
-    tokenizer = prompts.Tokenizer(source)
-    rows = prompts.encode_prompts(settings, source, tokenizer)
-    if "://" not in settings.base_output_directory:
-        run_folder.ensure_writable(Path(settings.base_output_directory).expanduser())
-
-    from decode_prof.capture.environment import device_peaks
-    from decode_prof.commands.destination import Destination
-    from decode_prof.commands.loop import Loop
-    from decode_prof.engine.build import Plan
-
-    plan = Plan(settings, source, rows)
-    names = plan.mesh.local_devices[0].device_kind, source.label
-    destination = Destination(settings.base_output_directory, *map(run_folder.folder_name, names))
-    if settings.profiler:
-        device_peaks(own_peaks)  # a CPU is measured before the run as well as after it
-    loop = Loop(plan, tokenizer, own_peaks)
-    destination.claim(settings.run_name)
-    result = _decode(loop, destination, post_process)
+    with recording():  # the spans wait in memory until there is a run folder
+        result = _decode(*_prepare(settings), post_process)
     expected = settings.autoregressive_decode_assert
     if not result.text[0].startswith(expected):
         raise CheckError(
@@ -66,6 +48,30 @@ def run(config: str | Path, overrides: Overrides = (), post_process: "Sequence[H
             f"not {expected!r}. The run is in {result.folder}."
         )
     return result
+
+
+def _prepare(settings: Config) -> "tuple[Loop, Destination]":
+    source = resolve(settings)
+    own_peaks = peaks.read(settings.peaks_file) if settings.peaks_file else {}
+
+    from decode_prof.engine import prompts  # imports come as late as they can, so that bad input is refused quickly
+
+    with trace_scope("tokenizer.encode", "compute"):
+        tokenizer = prompts.Tokenizer(source)
+        rows = prompts.encode_prompts(settings, source, tokenizer)
+    if "://" not in settings.base_output_directory:
+        run_folder.ensure_writable(Path(settings.base_output_directory).expanduser())
+
+    from decode_prof.commands.destination import Destination
+    from decode_prof.commands.loop import Loop
+    from decode_prof.engine.build import Plan
+
+    plan = Plan(settings, source, rows)
+    names = plan.mesh.local_devices[0].device_kind, source.label
+    destination = Destination(settings.base_output_directory, *map(run_folder.folder_name, names))
+    loop = Loop(plan, tokenizer, own_peaks)
+    destination.claim(settings.run_name)
+    return loop, destination
 
 
 def _decode(loop: "Loop", destination: "Destination", post_process: "Sequence[Hook]") -> Run:
@@ -77,8 +83,8 @@ def _decode(loop: "Loop", destination: "Destination", post_process: "Sequence[Ho
         raise
     finally:
         destination.finish()
-    if destination.leads and not tables.profile:
-        raise failures[0]
+    if tables.error:
+        raise tables.error
     return Run(destination.folder, loop.tokens, loop.text, tables.profile, failures, tables.second)
 
 
@@ -89,8 +95,15 @@ class _Tables:
         self._loop, self._destination = loop, destination
         self.profile: Profile | None = None
         self.second: Profile | None = None
+        self.error: Exception | None = None
 
     def __call__(self, folder: Path) -> None:
+        try:
+            self._post_process(folder)
+        except Exception as error:  # the job's own, raised once the user's hooks have run
+            self.error = error
+
+    def _post_process(self, folder: Path) -> None:
         from decode_prof.commands.analyze import analyze
         from decode_prof.commands.destination import from_leader
 

@@ -1,7 +1,8 @@
 """The decode loop: the engine's steps under the profiler."""
 
+import functools
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,13 +13,16 @@ from rich import progress
 from rich.console import Console
 
 from decode_prof import record, run_folder
+from decode_prof.capture import environment, tracers
 from decode_prof.capture.options import options_from
-from decode_prof.capture.profiler import Hook, Profiler
+from decode_prof.capture.profiler import Hook, LoopProfiler, Setup
+from decode_prof.capture.step import Step
 from decode_prof.config.load import to_yaml
 from decode_prof.engine.build import Plan
 from decode_prof.engine.devices import meet
-from decode_prof.engine.engine import Engine
+from decode_prof.engine.engine import Engine, Launching
 from decode_prof.engine.prompts import Tokenizer
+from decode_prof.spans import trace_scope
 
 _Item = TypeVar("_Item")
 _log = logging.getLogger(__name__)
@@ -30,7 +34,11 @@ class Loop:
     ) -> None:
         """Compiles, loads and warms up, all outside the window."""
         self._plan, self._tokenizer, self._peaks = plan, tokenizer, peaks
-        self._engine = earlier or plan.engine(lambda tensors: _track(tensors, "Weights"))
+        rank = jax.process_index() if jax.process_count() > 1 else None
+        self._tracer = tracers.choose(plan.config.profiler, options_from(plan.config), rank)
+        if self._tracer and self._tracer.saves:
+            environment.device_peaks(peaks)  # a CPU is measured before the run as well as after it
+        self._engine = earlier or plan.engine(lambda buckets: _track(buckets, "Weights"))
         self._second = earlier is not None
         self._launched: list[jax.Array] = []
         self.complete = False
@@ -54,49 +62,54 @@ class Loop:
             run_folder.write_file(folder / run_folder.CONFIG, to_yaml(config).encode())
         for name, text in self._engine.hlo().items():
             run_folder.write_file(folder / run_folder.HLO / f"{name}.txt", text.encode())
-        window = record.Window(config.profiler_steps, config.skip_first_n_steps_for_profiler)
-        profiler = Profiler(
+        period = max(config.profile_periodically_period, 0)
+        window = record.Window(config.profiler_steps, config.skip_first_n_steps_for_profiler, period)
+        setup = Setup(
             folder,
-            window if config.profiler else None,
-            options=options_from(config),
-            post_process=hooks,
-            describe=self._describe,
-            meet=meet,
-            peaks=self._peaks,
+            window,
+            self._tracer,
+            jax.process_index(),
+            config.profile_shapes,
+            self._peaks,
+            hooks,
+            self._describe,
+            meet,
         )
         batch, longest = len(lengths), int(lengths.max())
+        padded = batch * config.max_prefill_predict_length
         _log.info("Decoding %d steps", steps)
-        with profiler:
-            padded = batch * config.max_prefill_predict_length
+        with LoopProfiler(lambda: setup) as profiler:
             with profiler.prefill(
                 batch=batch, tokens=int(lengths.sum()), cache_length=longest, padded_tokens=padded
             ) as step:
-                step.result(self._pace(self._engine.prefill()))
+                self._run(step, self._engine.prefill, batch)
             for index in _track(range(steps), "Decoding"):
                 with profiler.generate(batch=batch, tokens=batch, cache_length=longest + index + 1) as step:
-                    step.result(self._pace(self._engine.generate()))
+                    self._run(step, self._engine.generate, batch)
             self.complete = True
+        if profiler.errors:
+            raise profiler.errors[0]
         return profiler.hook_errors
 
-    def _pace(self, token: jax.Array) -> jax.Array:
+    def _run(self, step: Step, program: Callable[[Launching], jax.Array], batch: int) -> None:
         """Waits, inside the step's marker, until fewer than `steps_in_flight` steps are unfinished."""
-        self._launched.append(token)
-        oldest = len(self._launched) - (self._plan.config.steps_in_flight or 1)
-        if oldest >= 0:
-            self._launched[oldest].block_until_ready()
-        return token
+        with step.forward():
+            self._launched.append(program(functools.partial(step.launch, batch=batch, padded_batch=batch)))
+            oldest = len(self._launched) - (self._plan.config.steps_in_flight or 1)
+            if oldest >= 0:
+                self._launched[oldest].block_until_ready()
+        with step.sample():  # the program has sampled already, so the host only takes the token
+            step.result(self._launched[-1])
 
     def _describe(self, steps: int) -> dict[str, Any]:
         if steps and (self.complete or jax.process_count() == 1):  # gathering needs every host
-            tokens = multihost_utils.process_allgather(self._launched[:steps], tiled=True)
-            self.tokens = np.concatenate(tokens, axis=1).tolist()
-            self.text = [self._tokenizer.decode(row) for row in self.tokens]
-        return {
-            "workload": self._plan.workload,
-            "tokens": self.tokens,
-            "text": self.text,
-            "command_buffers_off": self._second,
-        }
+            with trace_scope("tokens.gather", "comm"):
+                tokens = multihost_utils.process_allgather(self._launched[:steps], tiled=True)
+                self.tokens = np.concatenate(tokens, axis=1).tolist()
+            with trace_scope("tokenizer.decode", "compute"):
+                self.text = [self._tokenizer.decode(row) for row in self.tokens]
+        fields = {"workload": self._plan.workload, "tokens": self.tokens, "text": self.text}
+        return fields | {"processes": jax.process_count(), "command_buffers_off": self._second}
 
 
 def _track(items: Sequence[_Item], description: str) -> Iterable[_Item]:

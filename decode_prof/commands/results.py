@@ -22,7 +22,11 @@ def select(only: Collection[str]) -> list[str]:
 
 
 def write(profile: Profile, folder: Path, files: Collection[str]) -> None:
-    write_files(folder, {name: OUTPUTS[name](profile) for name in files})
+    write_files(folder, {name: OUTPUTS[name](profile) for name in wanted(profile, files)})
+
+
+def wanted(profile: Profile, files: Collection[str]) -> list[str]:
+    return [name for name in files if name != "spans.csv" or profile.spans]
 
 
 def write_files(folder: Path, files: Mapping[str, bytes]) -> None:

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 from decode_prof import names, run_folder
 from decode_prof.analysis.results import Profile
-from decode_prof.commands import results
-from decode_prof.commands.analyze import Source
-from decode_prof.errors import InputError
+from decode_prof.commands import results, timelines
+from decode_prof.commands.analyze import Source, account_of
+from decode_prof.errors import CaptureError, InputError
 from decode_prof.names import Phase
+from decode_prof.trace.markers import MarkerRules
 
 if TYPE_CHECKING:
     from decode_prof.report.plots import Options
@@ -61,9 +62,22 @@ def export_vllm(profile: Profile) -> bytes:
     return vllm.export(profile)
 
 
+def export_chrome(source: Source, markers: Sequence[str]) -> bytes:
+    from decode_prof.report import chrome
+
+    account = account_of(source, MarkerRules(markers))
+    if not account.book.booked and not any(rank.rows for rank in account.ranks):
+        raise CaptureError(f"{source.root} has neither op events nor spans.")
+    return chrome.export(timelines.merged(account))
+
+
 def save(content: bytes, out: str, source: Source) -> None:
     path = Path(out).expanduser()
-    inputs = [source.root / run_folder.RECORD, *(file for capture in source.captures for file in capture)]
+    inputs = [
+        source.root / run_folder.RECORD,
+        *source.spans,
+        *(file for capture in source.captures for file in capture),
+    ]
     if "://" in out or path.is_dir() or path.resolve().as_posix() in {file.path for file in inputs}:
         raise InputError(f"--out ({out}) must name a local file that is not part of the trace.")
     run_folder.write_file(path, content)

@@ -62,6 +62,11 @@ def _check(config: Config) -> None:
             f"skip_first_n_steps_for_profiler ({config.skip_first_n_steps_for_profiler}) skips all "
             f"{config.generate_steps} generate steps. Lower it, or raise max_target_length."
         )
+    if 0 < config.profile_periodically_period < config.profiler_steps:
+        raise InputError(
+            f"profile_periodically_period ({config.profile_periodically_period}) is shorter than the window, "
+            f"profiler_steps ({config.profiler_steps})."
+        )
     strategy = config.decode_sampling_strategy
     if strategy in ("topk", "composite") and config.decode_sampling_top_k < 1:
         raise InputError(f"decode_sampling_strategy={strategy} needs decode_sampling_top_k of 1 or more.")

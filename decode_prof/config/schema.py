@@ -96,9 +96,11 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     num_processes: Count | None
     process_id: Index | None
 
-    profiler: Literal["xplane", ""]
+    profiler: Literal["xplane", "nsys", ""]
     profiler_steps: Count
     skip_first_n_steps_for_profiler: Index
+    profile_periodically_period: Annotated[int, Meta(ge=-1, lt=2**31)]
+    profile_shapes: bool
     profile_python: bool
     profiler_host_tracer_level: Annotated[int, Meta(ge=0, le=3)]
     profiler_hlo_proto: bool

@@ -17,6 +17,7 @@ from decode_prof.model.checkpoint import Checkpoint
 from decode_prof.model.decoder import Decoder
 from decode_prof.model.source import ModelSource
 from decode_prof.model.spec import Spec
+from decode_prof.spans import trace_scope
 
 _log = logging.getLogger(__name__)
 
@@ -40,9 +41,10 @@ class Plan:
 
     def engine(self, track: weights.Track = iter) -> Engine:
         source, work = self._source, self.workload
-        checkpoint = Checkpoint(source.checkpoint, source.architecture) if source.checkpoint else None
-        if checkpoint:
-            weights.check(self.decoder, checkpoint)
+        checkpoint = None
+        if source.checkpoint:
+            with trace_scope("checkpoint.open", "io"):
+                weights.check(self.decoder, checkpoint := Checkpoint(source.checkpoint, source.architecture))
         _log.info("Compiling prefill and generate")
         engine = Engine(self.programs, self.config)
         devices.check_memory(self.mesh, work.weight_bytes, work.cache_bytes, engine.scratch_bytes())

@@ -1,5 +1,7 @@
 """The compiled programs, with the state that passes from step to step."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import jax
@@ -12,6 +14,13 @@ from decode_prof.engine.prompts import Prompts
 from decode_prof.model.cache import Cursor
 from decode_prof.model.shapes import Weights
 from decode_prof.model.weights import zeros
+from decode_prof.spans import trace_perf, trace_scope
+
+Launching = Callable[[str, object], AbstractContextManager[object]]  # goes around a program's call
+
+
+def _unmarked(name: str, arguments: object) -> AbstractContextManager[object]:
+    return nullcontext()
 
 
 class Engine:
@@ -28,11 +37,13 @@ class Engine:
         """With XLA's options. The weights and the cache stay as they are."""
 
         def compiled(function: Any, arguments: tuple[object, ...]) -> Any:
-            return function.lower(*arguments).compile(options or None)
+            with trace_scope("engine.compile", "compile", program=function.__name__):
+                return function.lower(*arguments).compile(options or None)
 
         self._prefills = {length: compiled(*self._programs.prefill(length)) for length in dict.fromkeys(self._chunks)}
         self._generate = compiled(*self._programs.generate())
 
+    @trace_perf("engine.make_cache", "compute")
     def load(self, weights: Weights, prompts: Prompts) -> None:
         by_row = self._programs.by_row
         self._weights = weights
@@ -43,17 +54,18 @@ class Engine:
         self._padding = _placed(prompts.tokens.shape[1] - prompts.lengths, by_row)
         self._first_slot = _placed(np.zeros((), np.int32), self._programs.everywhere) if len(self._chunks) > 1 else None
 
-    def prefill(self) -> jax.Array:
+    def prefill(self, launching: Launching = _unmarked) -> jax.Array:
         """Starts the sequences afresh. What an earlier run left in the cache is masked."""
         self._slot = self._first_slot
         for chunk in self._prompt:
-            self._run(self._prefills[chunk.shape[1]], chunk)
+            self._run("prefill", self._prefills[chunk.shape[1]], chunk, launching)
         return self._token
 
-    def generate(self) -> jax.Array:
-        self._run(self._generate, self._token)
+    def generate(self, launching: Launching = _unmarked) -> jax.Array:
+        self._run("generate", self._generate, self._token, launching)
         return self._token
 
+    @trace_perf("engine.warm_up", "compute")
     def warm_up(self) -> None:
         """Runs each program once, and generate also on its own outputs, so that all first-call costs are paid."""
         self.prefill()
@@ -69,8 +81,10 @@ class Engine:
         names = dict(zip(("prefill", "prefill_last_chunk"), self._prefills.values(), strict=False))
         return {name: program.as_text() or "" for name, program in (names | {"generate": self._generate}).items()}
 
-    def _run(self, program: Any, tokens: jax.Array) -> None:
-        outputs = program(self._weights, self._cache, tokens, Cursor(self._slot, self._padding))
+    def _run(self, name: str, program: Any, tokens: jax.Array, launching: Launching) -> None:
+        arguments = self._weights, self._cache, tokens, Cursor(self._slot, self._padding)
+        with launching(name, arguments):
+            outputs = program(*arguments)
         self._token: jax.Array = outputs[0]
         self._slot, self._cache = outputs[1:]
 

@@ -1,6 +1,7 @@
 """Fills a decoder's weights, from a checkpoint or at random, one tensor at a time and straight onto their shards."""
 
 import functools
+import math
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -16,11 +17,14 @@ from decode_prof.model.checkpoint import Checkpoint
 from decode_prof.model.decoder import SCANNED, Decoder
 from decode_prof.model.layout import PADDING
 from decode_prof.model.spec import Weight
+from decode_prof.spans import NOTHING, trace_scope
 
 Track = Callable[[Sequence[Any]], Iterable[Any]]
+_Source = tuple[str, int | None, str, Weight]
+_BUCKET_BYTES = 128 << 20
 
 
-def _sources(decoder: Decoder) -> list[tuple[str, int | None, str, Weight]]:
+def _sources(decoder: Decoder) -> list[_Source]:
     """For each tensor to make: its path, its place in a stack of layers, and its path in the unscanned model."""
     return [
         (path, layer, path if layer is None else path.replace(SCANNED, f"layer_{layer}", 1), weight)
@@ -31,25 +35,52 @@ def _sources(decoder: Decoder) -> list[tuple[str, int | None, str, Weight]]:
 
 
 def check(decoder: Decoder, checkpoint: Checkpoint) -> None:
-    checkpoint.check({name: tuple(axis.size for axis in weight.axes) for _, _, name, weight in _sources(decoder)})
+    checkpoint.check({name: _sizes(weight) for _, _, name, weight in _sources(decoder)})
 
 
 def load(decoder: Decoder, mesh: Mesh, checkpoint: Checkpoint | None, seed: int, track: Track = iter) -> shapes.Weights:
-    """`track` wraps the loop over the tensors, to show progress."""
+    """`track` wraps the loop over the buckets, to show progress."""
     wanted = shapes.of_weights(decoder, mesh)
     flat: dict[str, jax.Array] = {}
-    for path, layer, name, weight in track(_sources(decoder)):
-        shape = shapes.placed(weight, mesh, decoder.spec.weight_dtype)
-        made = {path: _read(checkpoint, name, weight, shape) if checkpoint else _random(seed, name, weight, shape)}
-        if weight.dtype == "int8":
-            made[path], made[path.removesuffix("kernel") + "scale"] = jax.jit(quantize)(made[path])
-        if weight.streamed:
-            made[path] = jax.jit(products.for_streaming)(made[path])
-        for key, array in made.items():
-            if layer is not None:
-                array = _put(flat.pop(key) if layer else zeros(wanted[key]), array, layer)
-            flat[key] = jax.device_put(array, wanted[key].sharding).block_until_ready()  # frees what it came from
+    for number, bucket in enumerate(track(_buckets(_sources(decoder), _BUCKET_BYTES))):
+        with trace_scope("weights.bucket", "io", bucket=number, tensors=len(bucket)):
+            with trace_scope("weights.read", "io") if checkpoint else NOTHING:
+                read = [checkpoint.read(name, _sizes(weight)) if checkpoint else None for _, _, name, weight in bucket]
+            with trace_scope("weights.place", "comm"):
+                for path, layer, name, weight in bucket:
+                    shape, tensor = shapes.placed(weight, mesh, decoder.spec.weight_dtype), read.pop(0)
+                    array = _random(seed, name, weight, shape) if tensor is None else _sharded(tensor, weight, shape)
+                    for key, stored in _stored(path, weight, array).items():
+                        if layer is not None:
+                            stored = _put(flat.pop(key) if layer else zeros(wanted[key]), stored, layer)
+                        flat[key] = jax.device_put(stored, wanted[key].sharding).block_until_ready()  # frees its source
     return shapes.nested(decoder, flat)
+
+
+def _sizes(weight: Weight) -> tuple[int, ...]:
+    return tuple(axis.size for axis in weight.axes)
+
+
+def _buckets(sources: list[_Source], limit: int) -> list[list[_Source]]:
+    """The tensors that the host holds at one time."""
+    buckets: list[list[_Source]] = []
+    room = 0
+    for source in sources:
+        if (size := 4 * math.prod(_sizes(source[3]))) > room:
+            buckets.append([])
+            room = limit
+        buckets[-1].append(source)
+        room -= size
+    return buckets
+
+
+def _stored(path: str, weight: Weight, array: jax.Array) -> dict[str, jax.Array]:
+    made = {path: array}
+    if weight.dtype == "int8":
+        made[path], made[path.removesuffix("kernel") + "scale"] = jax.jit(quantize)(array)
+    if weight.streamed:
+        made[path] = jax.jit(products.for_streaming)(made[path])
+    return made
 
 
 def zeros(shape: jax.ShapeDtypeStruct) -> jax.Array:
@@ -61,9 +92,7 @@ def _put(stack: jax.Array, array: jax.Array, layer: int) -> jax.Array:
     return jax.lax.dynamic_update_slice_in_dim(stack, array[None], layer, 0)
 
 
-def _read(checkpoint: Checkpoint, name: str, weight: Weight, shape: jax.ShapeDtypeStruct) -> jax.Array:
-    tensor = checkpoint.read(name, tuple(axis.size for axis in weight.axes))
-
+def _sharded(tensor: np.ndarray, weight: Weight, shape: jax.ShapeDtypeStruct) -> jax.Array:
     def shard(index: tuple[slice, ...] | None) -> np.ndarray:
         part = tensor
         for number, axis in enumerate(weight.axes):

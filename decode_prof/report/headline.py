@@ -11,7 +11,7 @@ def title(profile: Profile) -> str:
     device = f"{count} x {profile.device_kind}" if count > 1 else profile.device_kind
     work = profile.workload
     if work is None:
-        return f"Trace of {device}"
+        return f"Trace of {device}" if device else "Spans of the host"
     details = [f"{work.parameters / 1e6:,.0f}M {'random ' * work.random_weights}parameters", work.dtype]
     stored = "int8" if work.int8_weights else work.weight_dtype
     details += [f"{stored} weights"] * (stored != work.dtype) + ["int8 cache"] * work.int8_cache

@@ -12,6 +12,7 @@ from decode_prof.names import Phase
 from decode_prof.report import headline, tree
 from decode_prof.units import amount, duration
 
+_SPANS = 200  # rows; spans.csv has all
 _PAGE = Path(__file__).with_name("page")
 _OP_COLUMNS = (
     "op",
@@ -36,6 +37,7 @@ def render(profile: Profile) -> bytes:
         "findings": profile.findings,
         "checks": profile.checks,
         "peaks": profile.peaks,
+        "spans": profile.spans[:_SPANS] + profile.spans[_SPANS:][-2:],
         "steps": [(step.phase, step.step, step.traced, step.wall_us) for step in profile.steps if step.wall_us],
         "first": names.main_phase(phases) if phases else None,
         "phases": {phase: _phase(profile, phase) for phase in phases},

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from decode_prof.analysis.results import DeviceRow, LayerRow, OpRow, Profile, StepRow
+from decode_prof.analysis.results import DeviceRow, LayerRow, OpRow, Profile, SpanRow, StepRow
 from decode_prof.record import FORMAT_VERSION
 from decode_prof.report import html
 from decode_prof.report.tables import to_csv
@@ -22,6 +22,7 @@ OUTPUTS: dict[str, Callable[[Profile], bytes]] = {
     "layers.csv": lambda profile: to_csv(LayerRow, profile.layers),
     "steps.csv": lambda profile: to_csv(StepRow, profile.steps),
     "devices.csv": lambda profile: to_csv(DeviceRow, profile.devices),
+    "spans.csv": lambda profile: to_csv(SpanRow, profile.spans),
     "summary.json": _summary,
     "report.html": html.render,
 }

@@ -33,6 +33,15 @@ def show(profile: Profile, console: Console, second: Profile | None = None) -> N
     if (detailed := second or profile).breakdowns:
         note = ", in a second capture with command buffers off" if second else ""
         _breakdown(detailed, names.main_phase(detailed.breakdowns), note, console)
+    idle = sorted((span for span in profile.spans if span.device_idle_us), key=lambda span: -(span.device_idle_us or 0))
+    if idle and not profile.workload:
+        say(
+            console,
+            f"Device idle in: {', '.join(f'{span.name} {duration(span.device_idle_us or 0)}' for span in idle[:4])}",
+        )
+    elif not profile.breakdowns:
+        for span in (span for span in profile.spans[:_TOP_OPS] if span.total_us and not profile.workload):
+            say(console, f"  {duration(span.total_us or 0):>10} in {span.count} x {span.name}")
     for finding in profile.findings[:_FINDINGS]:
         say(
             console, f"Finding: {finding.title} (up to {duration(finding.saving_us)} of a {finding.phase} step)", "bold"

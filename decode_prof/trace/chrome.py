@@ -36,6 +36,7 @@ class _DeviceProperties(msgspec.Struct):
 class Document(msgspec.Struct, rename="camel"):
     trace_events: list[Event] | None = None
     device_properties: list[_DeviceProperties] = []
+    base_time_nanoseconds: int = 0
 
 
 def load(mapped: mmap.mmap) -> Document:

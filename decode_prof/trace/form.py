@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -125,6 +125,7 @@ class Marker(NamedTuple):
     padded_tokens: int | None = None
     experts: int | None = None
     compiled: bool = False
+    host_span_ps: tuple[int, int] = (0, 0)  # the marker's own start and end, on the host's clock
 
 
 @dataclass(frozen=True)
@@ -138,12 +139,15 @@ class Timeline:
     duration_ps: Ints
     self_ps: Ints  # the duration, less that of the events nested in it
     done_ps: Ints  # its end, or later if it handed its work to other threads
+    clock_offset_ps: int = 0  # how far its clock is ahead of the host's
 
 
 class Span(NamedTuple):
     name: str
     start_ps: int
     duration_ps: int
+    args: Mapping[str, object] | None = None
+    category: str = ""
 
 
 @dataclass(frozen=True)
@@ -165,6 +169,8 @@ class Trace:
     gaps: list[Gap] = field(default_factory=list)
     compiled: bool = False
     origin_ns: int = 0  # the file's own time at the host's time 0
+    epoch_ns: int | None = None  # and the time since 1970 then
+    planes: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

@@ -108,6 +108,9 @@ def _program(module: Any) -> Program:
 def _link(caller: Instruction, computations: list[list[Instruction]]) -> None:
     if caller.opcode in _WRAPPERS:
         caller.body = computations[0] if computations else ()
+        if any(part.name_stack.startswith("jit(") for part in caller.body):
+            for part in caller.body:  # a scatter's inlined combiner has only the end of its name stack
+                part.name_stack *= part.name_stack.startswith("jit(")
     else:
         caller.calls = computations
     for branch, computation in enumerate(computations):

@@ -56,7 +56,8 @@ def read(document: Document, rules: MarkerRules) -> Trace | None:
         sharing = np.bincount(columns.group(correlation[correlation > 0])[0])  # a graph's kernels share its launch
         in_graphs += int(sharing[sharing > 1].sum())
     kind = next((device.name for device in document.device_properties if device.name), "GPU")
-    return Trace(kind, table.complete(Programs()), kernels.timelines, markers, kernels.gaps() + _graph_gap(in_graphs))
+    gaps, epoch_ns = kernels.gaps() + _graph_gap(in_graphs), document.base_time_nanoseconds + round(origin_us * 1000)
+    return Trace(kind, table.complete(Programs()), kernels.timelines, markers, gaps, epoch_ns=epoch_ns)
 
 
 class _Host:

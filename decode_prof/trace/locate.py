@@ -71,9 +71,17 @@ class Location:
         ):
             yield file
 
+    def files(self) -> list["Location"]:
+        """Those under it, if it is a folder."""
+        return list(self.walk()) if self._is_folder() else []
+
+    def _is_folder(self) -> bool:
+        with reaching(str(self)):
+            return bool(self.remote.isdir(self.path) if self.remote else Path(self.path).is_dir())
+
     def walk(self) -> Iterator["Location"]:
         with reaching(str(self)):
-            if not (self.remote.isdir(self.path) if self.remote else Path(self.path).is_dir()):
+            if not self._is_folder():
                 raise InputError(f"{self} does not exist. Name a run folder, a folder of traces, or a trace file.")
             for folder, _, names in self.remote.walk(self.path) if self.remote else os.walk(self.path):
                 yield from (Location(posixpath.join(folder, name), self.remote) for name in sorted(names))
@@ -106,6 +114,10 @@ def captures(root: Location) -> list[list[Location]]:
     return sorted(found, key=lambda capture: (max(file.modified() for file in capture), capture[0].path))
 
 
+def is_trace(file: Location) -> bool:
+    return _TRACE.search(file.name) is not None
+
+
 def stem(file: Location) -> str:
     return re.sub(r"(\.pt)?(\.xplane|\.trace)?(\.pb|\.json|\.riegeli)?(\.gz)?$", "", file.name, count=1)
 
@@ -116,7 +128,7 @@ def _trace_files(root: Location) -> Iterator[Location]:
             raise InputError(f"{root} holds more than {_MAX_FILES} files. Name the folder that the trace is in.")
         if file.name.startswith(".") or not file.is_file():
             continue
-        if _TRACE.search(file.name):
+        if is_trace(file):
             yield file
         elif not file.parent.is_capture:  # viewers keep their caches beside the traces there
             with file.open() as content:

@@ -17,7 +17,7 @@ _SCHEMA = {
     "MetadataEntry": "key:1:int64 value:2:Metadata",
     "PlaneTables": "lines:3:*bytes kinds:4:*MetadataEntry stat_names:5:*MetadataEntry stats:6:*Stat",
     "Space": "planes:1:*Plane",
-    "Plane": "id:1:int64 name:2:bytes lines:3:*Line kinds:4:*MetadataEntry",
+    "Plane": "id:1:int64 name:2:bytes lines:3:*Line kinds:4:*MetadataEntry stat_names:5:*MetadataEntry",
     "Line": "id:1:int64 name:2:bytes timestamp_ns:3:int64 events:4:*Event",
     # hlo.proto and xla_data.proto
     "Hlo": "module:1:Module",

@@ -19,6 +19,7 @@ from decode_prof.trace.planes import Plane, as_number
 from decode_prof.trace.xplane import XSpace
 
 _JSON_EVENT_CAP = 1_000_000
+_LONG_AGO_NS = 10**18  # a time above this counts from 1970, and not from the start of the trace
 
 
 def read(file: IO[bytes], name: str, rules: MarkerRules, on_disk: bool = True) -> Trace:
@@ -44,7 +45,11 @@ def _xplane(mapped: mmap.mmap, rules: MarkerRules) -> Trace:
         Gap("dropped_events" if "drop" in text.lower() else "profiler_warning", f"The profiler reported: {text}")
         for text in space.complaints
     ]
-    return dataclasses.replace(_planes(space.planes, programs, rules, gaps), origin_ns=space.origin_ns)
+    starts = (plane.stats.get("profile_start_time") for plane in space.planes if plane.name == "Task Environment")
+    start_ns = max(as_number(next(starts, None)), 0)
+    epoch_ns = space.origin_ns if space.origin_ns > _LONG_AGO_NS else start_ns + space.origin_ns if start_ns else None
+    trace, names = _planes(space.planes, programs, rules, gaps), [plane.name for plane in space.planes]
+    return dataclasses.replace(trace, origin_ns=space.origin_ns, epoch_ns=epoch_ns, planes=names)
 
 
 def _json(mapped: mmap.mmap, rules: MarkerRules) -> Trace:

@@ -46,12 +46,14 @@ class Steps:
 def _markers(plane: Plane, events: Events, rules: MarkerRules) -> Iterator[Marker]:
     named = {kind: marker for kind in set(events.kind.tolist()) if (marker := rules.read(plane.kinds[kind]))}
     arguments = (map(optional, events.stat(name).tolist()) for name in _ARGUMENTS)
-    for kind, start_ps, step, step_num, *details in zip(
-        events.kind.tolist(), events.start_ps.tolist(), *arguments, strict=True
+    for kind, start_ps, end_ps, step, step_num, *details in zip(
+        events.kind.tolist(), events.start_ps.tolist(), events.end_ps.tolist(), *arguments, strict=True
     ):
         marker = named[kind]
         given = {name: getattr(marker, name) or value for name, value in zip(names.DETAILS, details, strict=True)}
-        yield marker._replace(start_ps=start_ps, step=step_num if step is None else step, **given)
+        yield marker._replace(
+            start_ps=start_ps, host_span_ps=(start_ps, end_ps), step=step_num if step is None else step, **given
+        )
 
 
 def _nests(events: Events, rows: Ints, read: list[Marker]) -> list[list[int]]:

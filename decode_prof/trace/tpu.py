@@ -58,8 +58,13 @@ class _Reader:
         events = (parts[0] if len(parts) == 1 else planes.concatenate(parts)).ordered()
         if not len(events):
             return None
+        sample = main[:: len(main) // 1000 + 1]
+        offsets = np.sort(_on_device_clock(sample).start_ps - sample.start_ps)
+        offset_ps = int(offsets[len(offsets) // 2]) if len(offsets) else 0
         op, marker, own_ps = (events.stats[name] for name in ("op", "marker", "self_ps"))
-        return Timeline(f"TPU:{number}", op, marker, events.start_ps, events.duration_ps, own_ps, events.end_ps)
+        return Timeline(
+            f"TPU:{number}", op, marker, events.start_ps, events.duration_ps, own_ps, events.end_ps, offset_ps
+        )
 
     def _core(
         self, plane: Plane, events: Events, runs: Events, programs: Mapping[int, tuple[str, str]], marker: Ints

@@ -38,6 +38,7 @@ def test_a_planted_cost_lands_on_its_layer(tmp_path, model, naming, scan):
     assert times.index(max(times)) == foreign.PLANTED
 
 
+@pytest.mark.slow
 def test_a_sample_of_the_coverage_matrix():
     done = subprocess.run(
         [sys.executable, ROOT / "tools/coverage_matrix.py", "--sample", "4"], capture_output=True, text=True

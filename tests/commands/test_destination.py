@@ -53,11 +53,11 @@ def test_two_processes_fill_one_run_folder(tmp_path, scheme, axis):
     assert sorted(path.name[:2] for path in folder.glob("plugins/profile/decode/*.xplane.pb")) == ["p0", "p1"]
     assert [row["devices"] for row in table(folder / "steps.csv") if row["traced"] == "true"] == ["2"] * 6
     assert {row["phase"] for row in table(folder / "ops.csv")} == {"prefill", "generate"}
+    assert {row["name"]: row["count"] for row in table(folder / "spans.csv")}["forward"] == "18"
     alone = decode_prof.run("base.yml", SMALL | {"base_output_directory": tmp_path, "per_device_batch_size": 2})
     assert json.loads((folder / "run.json").read_text())["tokens"] == alone.tokens
     assert not list(staging.glob("decode_prof-*"))
     next(folder.glob("plugins/profile/decode/p1*.xplane.pb")).unlink()
-    next(folder.glob("plugins/profile/decode/p1*.json.gz")).unlink()
     with pytest.raises(decode_prof.CaptureError, match="1 of 2 hosts"):
         decode_prof.analyze(folder)
 

@@ -155,10 +155,10 @@ def test_a_capture_with_no_ops_exits_3(tmp_path, capsys):
 def test_ctrl_c_in_the_window_keeps_what_there_is(tmp_path, monkeypatch):
     generate, calls = Engine.generate, iter(range(100))
 
-    def interrupted(self):
+    def interrupted(*arguments):
         if next(calls) == 5:  # after 2 to warm up
             signal.raise_signal(signal.SIGINT)
-        return generate(self)
+        return generate(*arguments)
 
     monkeypatch.setattr(Engine, "generate", interrupted)
     assert cli.main(arguments(tmp_path)) == 130
@@ -187,3 +187,43 @@ def test_bad_input_exits_2_before_jax_loads(tmp_path, monkeypatch, override, mes
     (said,) = [line for line in done.stderr.splitlines() if not line.startswith("import time:")]
     assert (done.returncode, message in said) == (2, True)
     assert not re.search(r"\| +jax$", done.stderr, re.MULTILINE)
+
+
+def test_the_engine_has_spans_and_inner_markers(default_run):
+    spans = {row["name"]: int(row["count"] or 0) for row in table(default_run[0] / "spans.csv")}
+    once = (
+        "engine.warm_up",
+        "tokenizer.encode",
+        "tokenizer.decode",
+        "tokens.gather",
+        "weights.bucket",
+        "weights.place",
+    )
+    assert [spans[name] for name in (*once, "engine.compile", "launch")] == [1] * 6 + [2, 65]
+    names = [name for name, _, _ in host_events(default_run[0])]
+    assert [names.count(name) for name in ("forward", "launch", "sample")] == [6, 6, 6]
+
+
+def test_periodic_windows_with_shapes(tmp_path):
+    keys = SMALL | {"profiler_steps": 2, "profile_periodically_period": 4, "profile_shapes": True}
+    run = decode_prof.run("base.yml", keys | {"base_output_directory": tmp_path})
+    assert [step.step for step in run.profile.steps if step.traced] == [0, 0, 1, 4, 5]
+    launches = json.loads((run.folder / "run.json").read_text())["shapes"]
+    assert [(each["program"], each["arguments"]["[2]"]) for each in launches] == [
+        ("prefill", "int32[1,8]"),
+        ("generate", "int32[1,1]"),
+    ]
+
+
+def test_compilation_in_the_window_exits_3(tmp_path, monkeypatch, capsys):
+    import jax
+
+    generate = Engine.generate
+    monkeypatch.setattr(Engine, "generate", lambda *arguments: jax.jit(lambda x: x + 0)(generate(*arguments)))
+    assert cli.main(arguments(tmp_path)) == 3
+    assert "compiled inside generate step 0 (jit(<lambda>))" in capsys.readouterr().err
+
+
+def test_nsys_without_cuda_exits_2(tmp_path, capsys):
+    assert cli.main([*arguments(tmp_path), "profiler=nsys"]) == 2
+    assert "needs CUDA" in capsys.readouterr().err

@@ -24,6 +24,7 @@ PROSE = (
     "tickets, he told us that the line ahead was closed because of snow, and that we would have to spend the night in "
     "the next town."
 )
+pytestmark = pytest.mark.slow
 
 
 def torch_logits(model, ids):

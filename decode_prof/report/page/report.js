@@ -145,6 +145,22 @@ function roofline(phase) {
   return el("div", {}, el("h2", {}, "Roofline"), chart("roofline", across, up, marks), quiet(`A circle is a module, sized by its time; point at it for its name. ${peaks}`));
 }
 
+function spans() {
+  if (!data.spans.length) return [];
+  const idle = data.spans.reduce((sum, span) => sum + span.device_idle_us, 0);
+  const row = (span) => {
+    const share = idle && span.device_idle_us != null ? `${((100 * span.device_idle_us) / idle).toFixed(1)}%` : "";
+    return el("tr", {}, cell(span.name), cell(span.category), cell(String(span.count ?? ""), "number"),
+      ["total_us", "self_us", "p50_us", "p99_us", "device_idle_us"].map((key) => cell(duration(span[key]), "number")),
+      el("td", { class: "number bar", style: `--share:${share || "0%"}` }, share));
+  };
+  const columns = [["Span", "auto"], ["Category", "100px"], ...["Count", "Total", "Self", "Median", "p99", "Device idle"].map((name) => [name, "95px", "number"]), ["Share of idle", "130px", "number"]];
+  const ranked = [...data.spans].sort((a, b) => b.device_idle_us - a.device_idle_us);
+  return [el("h2", {}, "Host spans"),
+    quiet(`Times are for the whole run.${idle ? ` While it was traced, a device was idle for ${duration(idle)}; each moment of that goes to the open span that started last.` : ""}`),
+    table(columns, el("tbody", { id: "spans" }, ranked.map(row)))];
+}
+
 function phaseView(name) {
   const phase = data.phases[name];
   return [
@@ -156,6 +172,6 @@ function phaseView(name) {
   ];
 }
 
-main.append(cards(data.cards), ...findings());
+main.append(cards(data.cards), ...findings(), ...spans());
 if (data.first) main.append(...switcher(Object.keys(data.phases), data.first, phaseView, "phases"));
 else main.append(...Array.from(new Set(data.steps.map((step) => step[0])), (name) => stepChart(name, { floor_us: 0 }) ?? ""));
