@@ -7,6 +7,7 @@ from decode_prof.errors import CaptureError, CheckError, DecodeProfError, InputE
 
 if TYPE_CHECKING:
     from decode_prof.commands.analyze import analyze
+    from decode_prof.commands.diff import diff
     from decode_prof.commands.job import run
     from decode_prof.commands.profiler import Profiler
     from decode_prof.model.annotate import annotate
@@ -21,6 +22,7 @@ __all__ = [
     "analyze",
     "annotate",
     "atrace_scope",
+    "diff",
     "instant",
     "run",
     "trace_perf",
@@ -31,6 +33,7 @@ _LAZY = {
     "Profiler": "commands.profiler",
     "analyze": "commands.analyze",
     "annotate": "model.annotate",
+    "diff": "commands.diff",
     "run": "commands.job",
     **dict.fromkeys(("atrace_scope", "instant", "trace_perf", "trace_scope"), "spans"),
 }

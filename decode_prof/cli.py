@@ -2,16 +2,17 @@
 
 import argparse
 import logging
+import math
 import shlex
 import shutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from decode_prof import names
-from decode_prof.errors import DecodeProfError, InputError
+from decode_prof.errors import CheckError, DecodeProfError, InputError
 from decode_prof.report.text import printable
 
 if TYPE_CHECKING:
@@ -53,15 +54,18 @@ def _parser() -> argparse.ArgumentParser:
     decode.add_argument("overrides", nargs="*", default=[], metavar="key=value")
     decode.set_defaults(command=_decode)
 
+    def add_markers(command: argparse.ArgumentParser) -> None:
+        command.add_argument(
+            "--marker", action="append", default=[], metavar="PHASE=REGEX",
+            help="take events with this whole name as steps of prefill, generate or mixed; other leaves them out",
+        )  # fmt: skip
+
     def add_reader(name: str, summary: str, example: str, command: _Command) -> argparse.ArgumentParser:
         reader = add(name, summary, example)
         reader.add_argument(
             "trace", help="a run folder, a folder of traces, or one trace file; a path or an fsspec URL"
         )
-        reader.add_argument(
-            "--marker", action="append", default=[], metavar="PHASE=REGEX",
-            help="take events with this whole name as steps of prefill, generate or mixed; other leaves them out",
-        )  # fmt: skip
+        add_markers(reader)
         reader.add_argument(
             "--peaks",
             metavar="FILE",
@@ -100,6 +104,20 @@ def _parser() -> argparse.ArgumentParser:
     export = add_reader("export", "write another tool's format", "RUN --format vllm --out profile.json", _export)
     export.add_argument("--format", choices=("vllm", "chrome"), required=True)
     export.add_argument("--out", metavar="FILE", required=True)
+
+    diff = add("diff", "what changed between two runs, and whether it is noise", "before after --fail-above 10")
+    diff.add_argument("runs", nargs="+", metavar="RUN", help="A and B: each a run, a trace, or a folder of runs")
+    diff.add_argument("--vs", nargs="+", metavar="RUN", help="the runs of B; all those before it are then A's")
+    diff.add_argument(
+        "--fail-above",
+        type=_percentage,
+        metavar="PERCENT",
+        help="exit 1 if B is slower by more than this and the noise",
+    )
+    for kind in ("json", "markdown", "html"):
+        diff.add_argument(f"--{kind}", metavar="FILE", help="also write the comparison in this form")
+    add_markers(diff)
+    diff.set_defaults(command=_diff)
 
     view = add("view", "open a run's timeline in TensorBoard, on 127.0.0.1", "profiles/cpu/llama-tiny/first")
     view.add_argument("run", help="a run folder, or a folder of them")
@@ -170,19 +188,55 @@ def _read(arguments: argparse.Namespace) -> "tuple[Source, Profile]":
 
 
 def _table(arguments: argparse.Namespace) -> None:
-    from rich.console import Console
-    from rich.segment import Segment, Segments
-
     from decode_prof.commands import views
     from decode_prof.report import table
 
     _, profile = _read(arguments)
     phase, step = views.choose(profile, arguments.phase, arguments.step)
-    width, console = shutil.get_terminal_size((_PIPE_WIDTH, 0)).columns, Console()
-    lines = table.lines(profile, phase, arguments.table, step, arguments.depth, width)
+    _print(table.lines(profile, phase, arguments.table, step, arguments.depth, _width()))
+
+
+def _width() -> int:
+    return shutil.get_terminal_size((_PIPE_WIDTH, 0)).columns
+
+
+def _print(lines: Iterable[tuple[str, str]]) -> None:
+    from rich.console import Console
+    from rich.segment import Segment, Segments
+
+    console = Console()
     console.print(
         Segments([Segment(f"{text}\n", console.get_style(style or "none")) for text, style in lines]), crop=False
     )
+
+
+def _diff(arguments: argparse.Namespace) -> None:
+    from decode_prof.commands import views
+    from decode_prof.commands.diff import diff
+    from decode_prof.report import diff as report
+
+    if not arguments.vs and len(arguments.runs) != 2:
+        raise InputError("diff takes A B, or for several runs on each side, A1 A2 ... --vs B1 B2 ...")
+    sides, limit = (arguments.runs, arguments.vs) if arguments.vs else arguments.runs, arguments.fail_above
+    comparison = diff(*sides, markers=arguments.marker, complete=limit is not None)
+    for out, render in (
+        (arguments.json, report.json),
+        (arguments.markdown, report.markdown),
+        (arguments.html, report.page),
+    ):
+        if out:
+            views.save(render(comparison), out, [*comparison.before, *comparison.after])
+    _print(report.lines(comparison, _width()))
+    if limit is not None and (failed := comparison.failures(limit)):
+        slower = " and ".join(f"{phase} is {comparison.phases[phase].change_percent:.1f}% slower" for phase in failed)
+        raise CheckError(f"{slower}, which is beyond both {limit:g}% and the noise.")
+
+
+def _percentage(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= (value := float(text.removesuffix("%"))) < math.inf:
+            return value
+    raise argparse.ArgumentTypeError(f"{text!r} is not a percentage of 0 or more")
 
 
 def _plot(arguments: argparse.Namespace) -> None:
@@ -206,7 +260,7 @@ def _export(arguments: argparse.Namespace) -> None:
         content = views.export_vllm(profile)
         if missing := {names.PREFILL, names.GENERATE} - set(profile.breakdowns):
             print(f"Warning: vLLM's plot script also needs a {min(missing)} step.", file=sys.stderr)
-    views.save(content, arguments.out, source)
+    views.save(content, arguments.out, [str(source.root)])
     print(printable(f"Wrote {arguments.out}"))
 
 

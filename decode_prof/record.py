@@ -58,6 +58,14 @@ class Device(msgspec.Struct, frozen=True):
     peaks: Peaks | None = None
 
 
+class Probe(msgspec.Struct, frozen=True):
+    """The host's speed around the steps, by two fixed tasks on every core: before the first step and after the last."""
+
+    memory_ns: list[int]
+    compute_ns: list[int]
+    others_share: float  # of the cores' time in between, that which went to other processes
+
+
 class Workload(msgspec.Struct, frozen=True):
     """What the built-in engine ran."""
 
@@ -90,6 +98,7 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     captures: list[str]
     steps: list[Step]
     shapes: list[Launch] = []
+    probe: Probe | None = None  # only where the CPU is the device
     faults: list[str] = []  # of the profiler itself
     tokens: list[list[int]] = []
     text: list[str] = []
@@ -102,16 +111,6 @@ class _Versioned(msgspec.Struct):
 
 def save(record: RunRecord, folder: Path) -> None:
     run_folder.write_file(folder / run_folder.RECORD, msgspec.json.format(msgspec.json.encode(record), indent=1))
-
-
-def is_over(folder: Path) -> bool:
-    """Whether the folder holds a run that has ended, or a record that cannot be read."""
-    try:
-        return parse((folder / run_folder.RECORD).read_bytes(), "").status != "running"
-    except FileNotFoundError:
-        return False
-    except InputError:
-        return True
 
 
 def parse(content: bytes, name: str) -> RunRecord:

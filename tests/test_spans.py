@@ -171,15 +171,13 @@ def test_spans_lie_on_the_timeline_and_explain_idle_time(tmp_path):
 RANK = """
 import sys, jax, jax.numpy as jnp, decode_prof, pathlib, time
 rank, step = int(sys.argv[2]), jax.jit(lambda x: x @ x)
-x, turn = step(jnp.eye(64)), pathlib.Path(sys.argv[1] + ".turn")
+x, record = step(jnp.eye(64)), pathlib.Path(sys.argv[1], "run.json")
+while rank and not (record.exists() and '"complete"' in record.read_text()):  # so late that rank 0 is done
+    time.sleep(0.01)
 with decode_prof.Profiler(sys.argv[1], 2, rank=rank, ranks=2) as profiler:
-    while rank and not turn.exists():
-        time.sleep(0.01)
     for _ in range(2):
         with decode_prof.trace_scope("work", rank=rank), profiler.generate() as marked:
             marked.result(step(x)).block_until_ready()
-    time.sleep(0.01)
-    turn.touch()
 """
 
 
@@ -216,3 +214,12 @@ def test_no_row_of_the_export_has_events_that_cross(tmp_path):
     )
     for a, b in itertools.permutations(events, 2):
         assert a["tid"] != b["tid"] or not a["ts"] < b["ts"] < a["ts"] + a["dur"] - 1e-4 < b["ts"] + b["dur"] - 2e-4
+
+
+def test_many_spans_are_summed_by_another_process(tmp_path, monkeypatch):
+    monkeypatch.setattr("decode_prof.commands.analyze.process", None)
+    with Profiler(tmp_path, steps=0) as profiler:
+        for _ in range(200_000):
+            with trace_scope("tick"):
+                pass
+    assert (table(tmp_path / "spans.csv")[0]["count"], profiler.hook_errors) == ("200000", [])

@@ -66,11 +66,12 @@ def _scope(name_stack: str) -> Scope:
 class Graph:
     """One program's HLO, with what follows from it."""
 
-    def __init__(self, program: Program, ran: Iterable[Instruction]) -> None:
+    def __init__(self, program: Program, ops: Iterable[Op]) -> None:
         self.program, self.origins = program, Origins(program)
         self.known = scopes.KnownScopes(map(_scope, {each.name_stack for each in program.instructions.values()}))
         self._evidence: dict[Instruction, Place] = {}
-        self._shares = fusions.share_out((each for each in ran if each.body), self._part_scope)
+        fused = (each for op in ops if (each := program.instructions[op.name]).body or op.merged)
+        self._shares = fusions.share_out(fused, self._part_scope)
 
     def place(self, op: Op) -> Place:
         instruction = self.program.instructions[op.name]
@@ -80,6 +81,7 @@ class Graph:
         # An op whose name stack has no scope, in a program that uses scopes, really is outside them.
         name_stack = instruction.name_stack
         outside = bool(self.known) and "/" in name_stack and not _SCAN_PLUMBING.search(name_stack)
+        outside = outside and not self.origins.weight(instruction)  # a slice of a weight is made for its user
         if place.method not in ("none", "weights") or outside:
             return place
         if place.scope and _product(instruction):
@@ -99,6 +101,12 @@ class Graph:
         """The largest weight that the instruction, or the product in it, reads."""
         found = map(self.origins.weight, (_product(instruction) or instruction).operands)
         return max(filter(None, found), key=lambda argument: argument.shape.elements, default=None)
+
+    def fellow_readers(self, copy: Instruction) -> list[Instruction]:
+        """For a copy of a weight that is only returned, as under `nnx.jit`: the ops that use the weight itself."""
+        weight = self.origins.weight(copy)
+        users = [user for user in weight.users if user is not copy] if weight else []
+        return [reader for user in users for reader in (user.users if user.opcode == "bitcast" else [user])]
 
     def module(self, argument: Instruction | None) -> Scope:
         """The scope that an argument's path stands for."""
@@ -130,7 +138,7 @@ class Graph:
         return Place(scope, "weights") if (scope := self.module(argument)) else NOWHERE
 
     def _part_scope(self, part: Instruction) -> Scope:
-        return _scope(part.name_stack) or (self.module(self.weights(part)) if part.product else ())
+        return _scope(part.name_stack) or (_heir(part) or self.module(self.weights(part)) if part.product else ())
 
     def _neighbour(self, instruction: Instruction) -> Place:
         """What the compiler adds is usually for the op that uses it, so users come before operands."""
@@ -147,6 +155,8 @@ class Graph:
                         if scope := next(filter(None, uses), ()) or self._own_place(other).scope:
                             return Place(scope, "neighbour")
                         frontier.append(other)
+        if scope := next(filter(None, (self._own_place(each).scope for each in self.fellow_readers(instruction))), ()):
+            return Place(scope, "neighbour")
         caller = instruction.caller
         while caller and not _scope(caller.name_stack):
             caller = caller.caller

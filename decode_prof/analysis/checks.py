@@ -155,6 +155,12 @@ def of_account(phases: Mapping[Phase, PhaseSummary], kind: str, peaks: Peaks | N
         yield Check("coverage", "warning", f"{message} Name modules with jax.named_scope, and analyze the .xplane.pb.")
     else:
         yield Check("coverage", "ok", message)
+    if (spread := summary.layer_by_percent.get("equal_parts", 0)) > _GUESSED:
+        message = (
+            f"{spread:.0f}% of the {phase} time is in ops that serve all layers at once, and was divided equally. If "
+            "XLA:CPU made the loop one kernel, set XLA_FLAGS=--xla_disable_hlo_passes=small-while-loop-hoisting."
+        )
+        yield Check("equal_parts", "warning", message)
     if peaks is None and summary.needed_bytes:
         yield Check(
             "no_peaks", "warning", f"There are no floors, since the peaks of {kind!r} are not known. See --peaks."

@@ -65,7 +65,7 @@ def _is_uniform(value: Instruction) -> bool:
 
 
 class Costs:
-    """`ran` holds the instructions that have events. A loop whose body has none is charged for the body."""
+    """`ran` holds the instructions that have events. A call whose body has none is charged for the body."""
 
     def __init__(self, origins: Origins, load: Load, ran: Collection[Instruction]) -> None:
         self._origins, self._load, self._ran = origins, load, ran
@@ -92,10 +92,11 @@ class Costs:
             self._add_traffic(cost, instruction, instruction.body[-1] if instruction.body else result, times)
 
     def _add_hidden_body(self, cost: Cost, caller: Instruction, times: int) -> None:
-        if any(each in self._ran for computation in caller.calls for each in computation):
+        if caller in self._ran and (caller.opcode != "call" or any(each in self._ran for each in caller.inside())):
             return
-        trips = 1 if caller.opcode == "call" else caller.trips or 0  # XLA compiles only a counted loop into one kernel
-        for each in caller.calls[0] if trips else ():
+        if (trips := 1 if caller.opcode == "call" else caller.trips) is None:
+            raise _UnknownError
+        for each in caller.calls[0]:
             self._add(cost, each, times * trips)
 
     def _add_traffic(self, cost: Cost, instruction: Instruction, result: Instruction, times: int) -> None:

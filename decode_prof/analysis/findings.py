@@ -19,7 +19,8 @@ _COPIES = {
         "weights_copied",
         "Weights are converted or copied on every step",
         "Store them in the type and layout in which they are multiplied. If the ops slice stacked weights, unroll the "
-        "layers. On CPU, use float32.",
+        "layers. Under nnx.jit, split the model once and use jax.jit. On CPU, "
+        "use float32.",
     ),
     "cache": (
         "cache_copied",

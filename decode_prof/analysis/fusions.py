@@ -9,7 +9,7 @@ from decode_prof.trace.form import FREE, Instruction
 
 Shares = tuple[tuple[Scope, float], ...]  # the largest first
 
-_NO_WORK = FREE | {"broadcast", "reshape", "iota", "fusion"}
+_NO_WORK = FREE | {"broadcast", "reshape", "iota", "fusion", "while", "call", "conditional"}
 _LEAST = 0.02  # a smaller share is finer than this estimate
 
 
@@ -25,7 +25,7 @@ def share_out(fusions: Iterable[Instruction], scope_of: Callable[[Instruction], 
         mine = work.setdefault(fusion, {})
         products = set()
         scope: Scope = ()
-        for part in fusion.parts():
+        for part in _parts(fusion):
             if part.opcode not in _NO_WORK and (named := scope_of(part)):
                 mine[scope := named] = mine.get(named, 0) + _work(part)
                 if part.product:
@@ -40,6 +40,10 @@ def share_out(fusions: Iterable[Instruction], scope_of: Callable[[Instruction], 
             if len(hosts[guest]) > 1:
                 del work[fusion][guest]
     return {fusion: _shares(mine) for fusion, mine in work.items()}
+
+
+def _parts(fusion: Instruction) -> list[Instruction]:
+    return [part for each in fusion.inside() for part in each.parts()] if fusion.calls else fusion.parts()
 
 
 def _work(part: Instruction) -> float:

@@ -32,26 +32,23 @@ def find(graph: Graph, places: dict[Instruction, Place]) -> dict[Instruction, St
     found: dict[Instruction, Stack] = {}
     taken: collections.Counter[Numbering] = collections.Counter()
     for loop, stacked, count, grouped in _layer_loops(graph, graph.program.entry):
-        inside = [each for each in _inside(loop) if each in places]
-        numbering = Numbering.among((places[each].scope for each in inside), scopes.of_name_stack(loop.name_stack))
+        inside = [each for each in loop.inside() if each in places]
+        outer = loop
+        while not inside and outer not in places and outer.caller:  # the whole loop may be one kernel
+            outer = outer.caller
+        inside = inside or [outer] * (outer in places)
+        repeated = (scope for each in inside for scope, _ in places[each].parts)
+        numbering = Numbering.among(repeated, scopes.of_name_stack(loop.name_stack))
+        named: Scope = (*numbering.prefix, numbering.stem)
         if grouped:
             numbering = numbering._replace(stem=f"{numbering.stem}_group")
         stack = Stack(loop, numbering, range(taken[numbering], taken[numbering] + count))
         taken[numbering] += count
         found |= dict.fromkeys((loop, *inside), stack)
-        named: Scope = (*numbering.prefix, numbering.stem)
         for each, place in places.items():
             if each not in found and (place.scope[: len(named)] == named or graph.weights(each) in stacked):
                 found[each] = stack
     return found
-
-
-def _inside(caller: Instruction) -> Iterator[Instruction]:
-    pending = [caller]
-    while pending:
-        for computation in pending.pop().calls:
-            yield from computation
-            pending += (each for each in computation if each.calls)
 
 
 def _layer_loops(
@@ -85,7 +82,7 @@ def _sliced_weights(graph: Graph, loop: Instruction) -> dict[Instruction, int]:
     A loop inside a numbered layer, as over its experts, has none.
     """
     found = {}
-    for part in (part for each in _inside(loop) for part in each.parts()):
+    for part in (part for each in loop.inside() for part in each.parts()):
         if (
             part.opcode != "dynamic-slice"
             or not part.operands
@@ -114,7 +111,7 @@ class Passes:
     def __init__(self, instructions: Sequence[Instruction | None], stacks: Sequence[Stack | None]) -> None:
         self._loops: list[tuple[int, NDArray[np.bool_], NDArray[np.bool_]]] = []
         for stack in dict.fromkeys(filter(None, stacks)):
-            inside, body = set(_inside(stack.loop)), set(stack.loop.calls[0])
+            inside, body = set(stack.loop.inside()), set(stack.loop.calls[0])
             in_loop, in_body = (np.array([each in group for each in instructions]) for group in (inside, body))
             self._loops.append((len(stack.numbers), in_loop, in_body))
 

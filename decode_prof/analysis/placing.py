@@ -13,6 +13,13 @@ from decode_prof.analysis.scopes import Scope
 from decode_prof.trace.form import Capture, Instruction, Ints, Op, OpKey, Program, Trace
 
 
+def _within(instruction: Instruction, loop: Instruction) -> bool:
+    caller = instruction.caller
+    while caller and caller is not loop:
+        caller = caller.caller
+    return caller is loop
+
+
 class Placing:
     """Time is summed by slot. An op has one, and in a loop over layers one more for each layer."""
 
@@ -82,7 +89,7 @@ class Placing:
         indices.sort(key=lambda index: position[self.ops[index].name])
         ops = [self.ops[index] for index in indices]
         ran = [program.instructions[op.name] for op in ops]
-        graph = self.graphs[program] = Graph(program, ran)
+        graph = self.graphs[program] = Graph(program, ops)
         places = [graph.place(op) for op in ops]
         stacks = loops.find(graph, dict(zip(ran, places, strict=True)))
         self._put(indices, places if stacks else repeats.separate(ops, places, graph))
@@ -90,7 +97,10 @@ class Placing:
             if stack := stacks.get(instruction):
                 place = self.places[index]
                 self.stacks[index] = stack
-                self.places[index] = place._replace(method=place.method if place.scope else "order", layer_by="loop")
+                self.places[index] = place._replace(
+                    method=place.method if place.scope else "order",
+                    layer_by="loop" if _within(instruction, stack.loop) else "equal_parts",
+                )
 
     def _separate_by_time(self, traces: Sequence[Trace], indices: Sequence[int]) -> None:
         """With no HLO, the order of a program's ops is that of their first events on one device."""

@@ -28,7 +28,8 @@ class Account:
         self.traces: dict[int, list[Trace]] = collections.defaultdict(list)  # by rank
         for capture in captures:
             for turn, (host, trace) in enumerate(capture.hosts.items()):
-                self.traces[run_folder.rank_of(host) if ranks else turn].append(trace)
+                rank = run_folder.rank_of(host) if len(ranks) > 1 else ranks[0].header.rank if ranks else turn
+                self.traces[rank].append(trace)
         self.placing = Placing(captures)
         self.book = Ledger(captures, self.placing)
 

@@ -3,9 +3,10 @@
 Some ops show their layer, by the path of their weights or by being the nth of their kind. The rest lie between those.
 """
 
+import bisect
 import collections
 import itertools
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from decode_prof import names
@@ -29,7 +30,7 @@ def separate(ops: Sequence[Op], places: Sequence[Place], graph: Graph | None) ->
     named = {place.scope for place in places if place.method in ("metadata", "fusion")}
     if len(set(filter(scopes.is_layer, map(scopes.layer_of, named)))) > 1:
         return places
-    seeds = (graph and _by_weights(ops, graph)) or (_by_repetition(ops, places, named) if named else None)
+    seeds = (graph and _by_weights(ops, places, graph)) or _by_repetition(ops, places, named)
     if seeds is None:
         return places
     before, after = (_nearest(ops, graph, seeds.layers, side) for side in (max, min))
@@ -40,7 +41,7 @@ def separate(ops: Sequence[Op], places: Sequence[Place], graph: Graph | None) ->
     ]
 
 
-def _by_weights(ops: Sequence[Op], graph: Graph) -> _Seeds | None:
+def _by_weights(ops: Sequence[Op], places: Sequence[Place], graph: Graph) -> _Seeds | None:
     """Paths such as `params['layers'][3]`, unless the program's scopes have those numbers already."""
     found: dict[Numbering, dict[int, int]] = collections.defaultdict(dict)
     for index, op in enumerate(ops):
@@ -49,24 +50,34 @@ def _by_weights(ops: Sequence[Op], graph: Graph) -> _Seeds | None:
         if layer and not graph.known.align(layer[-1:]):
             found[Numbering(layer[:-1], scopes.stem(layer))][index] = _number(layer)
     best = max(found.items(), key=lambda item: len(item[1]), default=None)
-    return _Seeds(best[1], best[0], "weights") if best and len(set(best[1].values())) > 1 else None
+    if not best or len(set(best[1].values())) < 2:
+        return None
+    numbering, layers = best
+    if not scopes.is_layer_word(numbering.stem) and all(places[op].method != "weights" for op in layers):
+        numbering = Numbering.among((places[op].scope for op in layers), ())  # the scopes have a better name for it
+    return _Seeds(layers, numbering, "weights")
 
 
 def _number(layer: Scope) -> int:
     return int(layer[-1][len(scopes.stem(layer)) + 1 :])
 
 
-def _by_repetition(ops: Sequence[Op], places: Sequence[Place], named: Iterable[Scope]) -> _Seeds | None:
+def _by_repetition(ops: Sequence[Op], places: Sequence[Place], named: Collection[Scope]) -> _Seeds | None:
     """The number of layers is that with which most kinds of op occur. Those must take turns, and span the program."""
     kinds: dict[Hashable, list[int]] = collections.defaultdict(list)
     for index, (op, place) in enumerate(zip(ops, places, strict=True)):
-        if place.scope and not (op.instruction and op.instruction.caller):
+        aside = op.instruction and (op.instruction.caller or op.instruction.opcode == "copy")  # not in running order
+        if (place.scope or not named) and not aside:
             for shape in (op.shape, None):  # a layer that is wider than the rest differs only in its shapes
                 kinds[place.scope, names.without_serial(op.name), op.source, shape].append(index)
     votes = collections.Counter(len(turns) for turns in kinds.values() if len(turns) > 1)
     count = max(votes, key=lambda count: (votes[count], count), default=0)
     regular = _taking_turns([turns for turns in kinds.values() if len(turns) == count], len(ops))
     layers = {op: layer for turns in regular for layer, op in enumerate(turns)}
+    firsts = min(regular, default=[])
+    for turns in kinds.values():
+        if firsts and len(turns) > count and _in_equal_groups(turns, firsts):
+            layers = {op: turn * count // len(turns) for turn, op in enumerate(turns)} | layers
     once = sum(len(turns) == 1 for turns in kinds.values())
     if (
         not any(ops[op].category in ("matmul", "attention", "convolution") for op in layers)
@@ -88,6 +99,13 @@ def _taking_turns(kinds: list[list[int]], end: int) -> list[list[int]]:
     ]
 
 
+def _in_equal_groups(turns: list[int], anchors: list[int]) -> bool:
+    """Whether a kind occurs several times in each layer, and at the same places, as equal projections do."""
+    each, rest = divmod(len(turns), len(anchors))
+    places = [bisect.bisect(anchors, op) - turn // each for turn, op in enumerate(turns)]
+    return not rest and set(places) <= {0, 1} and places == places[:each] * len(anchors)
+
+
 def _around(named: Iterable[Scope]) -> Scope:
     """The scope around the whole model, if there is one with several in it."""
     distinct = set(named)
@@ -107,6 +125,9 @@ def _nearest(ops: Sequence[Op], graph: Graph | None, layers: dict[int, int], sid
                 found[op] = latest
         return found
     tops = [_outermost(graph.program.instructions[op.name]) for op in ops]
+    for op, top in enumerate(tops):
+        if op not in layers and all(user.opcode == "tuple" for user in top.users):
+            tops[op] = _outermost(next(iter(graph.fellow_readers(top)), top))
     nearest = {tops[op]: op for op in layers}
     for each in graph.program.entry[:: 1 if forwards else -1]:
         linked = [nearest[other] for other in (each.operands if forwards else each.users) if other in nearest]
@@ -152,7 +173,7 @@ class _Chooser:
         if scopes.is_layer(scopes.layer_of(scope)) or any(map(scopes.is_layer_word, scope)):
             return True
         recurs = self._kinds[names.without_serial(op.name), op.shape] >= max(self._count - 1, 2)
-        return bool(scope) and self._modules[index] in self._repeated and (recurs or op.category != "matmul")
+        return self._modules[index] in self._repeated and (recurs or (bool(scope) and op.category != "matmul"))
 
 
 def _inner(scope: Scope, numbering: Numbering) -> Scope:

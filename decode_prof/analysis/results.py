@@ -13,7 +13,7 @@ from decode_prof.record import Peaks, Workload
 from decode_prof.trace.form import Span
 
 Method = Literal["metadata", "fusion", "weights", "neighbour", "order", "none"]  # in falling order of trust
-LayerBy = Literal["", "loop", "weights", "order"]  # how layers that share their names were told apart
+LayerBy = Literal["", "loop", "weights", "order", "equal_parts"]  # how layers that share their names were told apart
 Bound = Literal["memory", "compute"]
 Floats = NDArray[np.float64]
 
@@ -164,6 +164,7 @@ class Leaf(Struct, frozen=True):
     op: OpRow
     per_step_us: float
     calls: float
+    executions: float  # fewer than its calls, if each launches several kernels
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ _WRAPPER = re.compile(
     r"|.*->.*|closed_call|core_call|checkpoint|rematted_computation|shard_map|shmap_body|custom_\w+_call"
 )
 _LAYER_WORD = re.compile(r".*(layer|block)s?|h", re.IGNORECASE)
+_NNX_LEAF = re.compile(r"\.states\[\d+\]\[\d+\]")  # nnx.jit passes a module as a flat list
 _MAX_DEPTH = 64
 _KEY = re.compile(r"\['([^']*)'\]|\[(\d+)\]|\.(\w+)")
 _ARGUMENT = re.compile(rf"\w+({_KEY.pattern})+")
@@ -97,6 +98,8 @@ def common(scopes: Iterable[Scope]) -> Scope:
 @functools.lru_cache(maxsize=1 << 16)
 def of_argument(path: str) -> Scope:
     """`params['layers'][0]['mlp']['kernel']` belongs to the module `layers_0/mlp`."""
+    if _NNX_LEAF.search(path):
+        return ()
     keys = [part for key in _KEY.findall(path) for part in "".join(key).split(".")]
     modules: list[str] = []
     for key in [key for key in keys if key not in ("params", "value", "raw_value")][:-1]:

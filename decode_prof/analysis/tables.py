@@ -115,7 +115,8 @@ class PhaseTables:
             for scope, share in parts:
                 scope, time_ps, events = scope or _NO_SCOPE, share * share_ps, share * calls
                 nodes[scope].add(time_ps, events, first_ps * time_ps, priced.bill, events * priced.executions_per_call)
-                self.leaves.append(Leaf(scope, self._ops[op], time_ps / self._steps / 1e6, events / self._steps))
+                per_step = time_ps / self._steps / 1e6, events / self._steps
+                self.leaves.append(Leaf(scope, self._ops[op], *per_step, per_step[1] * priced.executions_per_call))
                 self._parts.append((slot, share))
             for weights in priced.weights:
                 for scope in placing.holders(op, weights, [scope for scope, _ in parts]):
@@ -138,9 +139,9 @@ class PhaseTables:
         return [*self._walk(root, ()), self._layer_row(_NO_SCOPE, unattributed), idle]
 
     def _walk(self, node: _Node, scope: Scope) -> Iterator[LayerRow]:
-        for name, child in sorted(node.children.items(), key=lambda item: item[1].moment / (item[1].share_ps or 1)):
-            yield self._layer_row((*scope, name), child)
-            yield from self._walk(child, (*scope, name))
+        for name in _in_running_order(node.children):
+            yield self._layer_row((*scope, name), node.children[name])
+            yield from self._walk(node.children[name], (*scope, name))
 
     def _layer_row(self, scope: Scope, node: _Node) -> LayerRow:
         bill = Bill() if node.calls else Bill(None, None, None, None)
@@ -161,6 +162,15 @@ class PhaseTables:
 
     def _percent(self, total_ps: float) -> float | None:
         return round(100 * total_ps / self._wall_ps, 4) if self._wall_ps else None
+
+
+def _in_running_order(children: Mapping[str, _Node]) -> list[str]:
+    """Numbered ones keep to their numbers, since work that the compiler moved can shift a layer's mean time."""
+    ordered = sorted(children, key=lambda name: children[name].moment / (children[name].share_ps or 1))
+    families = collections.defaultdict(list)
+    for name in sorted(ordered, key=lambda name: (len(name), name), reverse=True):
+        families[names.folded(name)].append(name)
+    return [families[names.folded(name)].pop() for name in ordered]
 
 
 def _rounded(value: float | None) -> int | None:

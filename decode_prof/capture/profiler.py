@@ -15,7 +15,7 @@ from typing import Any, Self
 import jax
 
 from decode_prof import names, record, run_folder, spans
-from decode_prof.capture import environment, recorder, tracers
+from decode_prof.capture import environment, machine, recorder, tracers
 from decode_prof.capture.clock import StepClock, became_ready
 from decode_prof.capture.step import Shapes, Step, whole_numbers
 from decode_prof.capture.window import Schedule
@@ -66,6 +66,8 @@ class LoopProfiler:
         self._failed: set[str] = set()
         self._shapes = Shapes()
         self._peaks: record.Peaks | None = None
+        self._probing: machine.SpeedProbe | None = None
+        self._probe: record.Probe | None = None
 
     def __enter__(self) -> Self:
         if self._entered:
@@ -98,6 +100,7 @@ class LoopProfiler:
                 self._clock.drain()
             finally:
                 with self._reporting():
+                    self._probe = self._probing.finish() if self._probing else None
                     self._peaks = environment.device_peaks(self._setup.peaks) if self._captures else None
                 self._save("complete" if kind is None else "interrupted" if kind is KeyboardInterrupt else "failed")
                 self._recorder.close()
@@ -127,6 +130,9 @@ class LoopProfiler:
             raise InputError("enter the Profiler before marking steps: `with Profiler(...) as profiler:`.")
         known = whole_numbers(details)
         with self._lock:
+            if not self._counts and jax.default_backend() == "cpu":
+                with self._reporting():
+                    self._probing = machine.SpeedProbe()
             entry = record.Step(phase, self._counts[phase], self._join_capture(phase), None, **known)  # type: ignore[arg-type]
             self._counts[phase] += 1
             self._steps += [entry] * self._running
@@ -226,6 +232,7 @@ class LoopProfiler:
                 captures=self._captures,
                 steps=steps,
                 shapes=self._shapes.launches,
+                probe=self._probe,
                 faults=[str(error) for error in (*self.errors, self._recorder.error) if error],
                 **fields,
             )

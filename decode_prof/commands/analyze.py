@@ -11,9 +11,10 @@ from pathlib import Path
 import msgspec
 
 from decode_prof import peaks, record, run_folder, span_file
+from decode_prof.analysis import digest
 from decode_prof.analysis.profile import Account, device_kind
 from decode_prof.analysis.results import Check, Profile
-from decode_prof.commands import results, timelines
+from decode_prof.commands import digests, results, timelines
 from decode_prof.errors import CaptureError, InputError
 from decode_prof.trace import locate
 from decode_prof.trace.form import Capture
@@ -165,6 +166,8 @@ def process(
             for locations, capture in zip(source.captures, captures, strict=True):
                 for location, trace in zip(locations, capture.hosts.values(), strict=True):
                     timelines.add_tracks(Path(location.path), trace, account)
+        if source.run and out and out.resolve() == Path(source.root.path) and "summary.json" in files and not markers:
+            digests.save(source.root, source.run, source.captures, digest.of(profile, source.run))
     return profile
 
 

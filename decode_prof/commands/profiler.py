@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _PREFIX = "DECODE_PROF_"
 _RANKS_TIMEOUT_S = 120
+_MANY_SPANS_BYTES = 8 << 20  # reading more would swell the user's process
 _Count = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 _log = logging.getLogger(__name__)
 
@@ -96,7 +97,7 @@ class Profiler(LoopProfiler):
         )
         own_peaks = peaks.read(switches.peaks_file) if switches.peaks_file else {}
         wanted = Path(switches.path).expanduser().resolve()
-        if (folder := run_folder.join(wanted, rank, record.is_over)) != wanted:
+        if (folder := run_folder.join(wanted, rank, _is_over)) != wanted:
             _log.warning("%s already holds a run, so this one is in %s", wanted, folder)
         return Setup(
             folder,
@@ -117,6 +118,9 @@ class Profiler(LoopProfiler):
         from decode_prof.commands.analyze import post_process
 
         self._await_ranks()
+        if sum(path.stat().st_size for path in run_folder.spans_files(folder)) > _MANY_SPANS_BYTES:
+            _post_process_elsewhere(folder)
+            return
         self._profile = post_process(folder)
         for check in self._profile.checks:
             if check.id in ("compilation", "window", "untimed_steps") and check.status != "ok":
@@ -141,6 +145,21 @@ class Profiler(LoopProfiler):
             _post_process_elsewhere(folder)
 
         self._worker.submit(self._call_hooks, [tables, *self._user_hooks])
+
+
+def _is_over(folder: Path) -> bool:
+    """Whether the folder holds a run that no rank may join: one that has ended, and no longer waits for any."""
+    path = folder / run_folder.RECORD
+    try:
+        run = record.parse(path.read_bytes(), str(path))
+    except FileNotFoundError:
+        return False
+    except InputError:
+        return True
+    waiting = (
+        run.processes > len(run_folder.spans_files(folder)) and time.time() < path.stat().st_mtime + _RANKS_TIMEOUT_S
+    )
+    return run.status != "running" and not waiting
 
 
 def _post_process_elsewhere(path: Path) -> None:

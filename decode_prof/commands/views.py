@@ -10,6 +10,7 @@ from decode_prof.commands import results, timelines
 from decode_prof.commands.analyze import Source, account_of
 from decode_prof.errors import CaptureError, InputError
 from decode_prof.names import Phase
+from decode_prof.trace.locate import Location, is_trace
 from decode_prof.trace.markers import MarkerRules
 
 if TYPE_CHECKING:
@@ -71,13 +72,11 @@ def export_chrome(source: Source, markers: Sequence[str]) -> bytes:
     return chrome.export(timelines.merged(account))
 
 
-def save(content: bytes, out: str, source: Source) -> None:
+def save(content: bytes, out: str, inputs: Sequence[str]) -> None:
+    """Replaces a file of that name, unless it is a recording, which cannot be made again."""
     path = Path(out).expanduser()
-    inputs = [
-        source.root / run_folder.RECORD,
-        *source.spans,
-        *(file for capture in source.captures for file in capture),
-    ]
-    if "://" in out or path.is_dir() or path.resolve().as_posix() in {file.path for file in inputs}:
-        raise InputError(f"--out ({out}) must name a local file that is not part of the trace.")
+    recording = path.name in (run_folder.RECORD, run_folder.CONFIG) or run_folder.is_spans_file(path.name)
+    recording |= path.exists() and (is_trace(Location(path.name)) or path.resolve().as_posix() in inputs)
+    if "://" in out or path.is_dir() or recording:
+        raise InputError(f"{out} must name a local file that is not part of the trace.")
     run_folder.write_file(path, content)

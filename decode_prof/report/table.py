@@ -12,6 +12,7 @@ from decode_prof.report import tree
 from decode_prof.report.text import printable
 from decode_prof.units import amount, duration
 
+_TEXT_COLUMNS = ("category", "scope", "bound", "in A", "in B")
 _LEAST_NAME = 32  # columns are dropped from the right to leave it this wide
 
 
@@ -33,7 +34,7 @@ def lines(profile: Profile, phase: Phase, kind: str, step: int | None, depth: in
         header = "module or op", "time", "%", "calls", "floor", "bound"
         nodes = ((level, node) for level, node in root.walk(kind == "summary") if depth is None or level < depth)
         rows = [(_tree_row(node, level, root.time_us), "dim" if node.op else "") for level, node in nodes]
-    yield from _aligned(header, rows, width)
+    yield from aligned(header, rows, width)
 
 
 def _figures(time_us: float, calls: float, wall_us: float) -> tuple[str, ...]:
@@ -72,7 +73,7 @@ def _size(value: int | None, unit: str) -> str:
     return "" if value is None else amount(value, unit).strip()
 
 
-def _aligned(header: Sequence[str], rows: Sequence[tuple[Sequence[str], str]], width: int) -> Iterator[Line]:
+def aligned(header: Sequence[str], rows: Sequence[tuple[Sequence[str], str]], width: int) -> Iterator[Line]:
     cells = [header, *([printable(cell) for cell in row] for row, _ in rows)]
     needed = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     shown = [index for index in range(1, len(header)) if any(row[index] for row in cells[1:])]
@@ -82,7 +83,7 @@ def _aligned(header: Sequence[str], rows: Sequence[tuple[Sequence[str], str]], w
     first = max(min(needed[0], width - sum(widths.values()) - 2 * len(widths)), 4)
     for row, style in zip(cells, ("underline", *(style for _, style in rows)), strict=True):
         rest = (
-            _cut(row[index], size) if header[index] in ("category", "scope", "bound") else row[index].rjust(size)
+            _cut(row[index], size) if header[index] in _TEXT_COLUMNS else row[index].rjust(size)
             for index, size in widths.items()
         )
         yield Line("  ".join((_cut(row[0], first), *rest)).rstrip(), style)

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -77,6 +77,14 @@ class Instruction:
                 parts += part.body
         return parts
 
+    def inside(self) -> Iterator["Instruction"]:
+        """The instructions of a loop, branch or call, and of those within it."""
+        pending = [self]
+        while pending:
+            for computation in pending.pop().calls:
+                yield from computation
+                pending += (each for each in computation if each.calls)
+
 
 @dataclass(frozen=True, eq=False)
 class Program:
@@ -99,6 +107,7 @@ class Op(NamedTuple):
     bytes: int | None = None
     kernels: tuple[str, ...] = ()
     events_per_call: float = 1  # an op may launch several kernels
+    merged: bool = False  # a call that XLA compiled into one kernel, so that its instructions have no events
     offloaded: bool = False  # runs on a core beside the device's main one
     hlo: Program | None = None
 

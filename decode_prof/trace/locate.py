@@ -60,6 +60,10 @@ class Location:
         with reaching(str(self)):
             return bool(self.remote.isfile(self.path) if self.remote else Path(self.path).is_file())
 
+    def size(self) -> int:
+        with reaching(str(self)):
+            return int(self.remote.size(self.path) if self.remote else Path(self.path).stat().st_size)
+
     def modified(self) -> float:
         return 0.0 if self.remote else Path(self.path).stat().st_mtime
 

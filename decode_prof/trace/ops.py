@@ -33,14 +33,19 @@ class OpTable:
             if op.program or op.program_id:
                 names[op.program, op.program_id].add(op.name)
         found = {program: programs.find(*program, ops) for program, ops in names.items()}
-        return [_completed(op, found.get((op.program, op.program_id))) for op in self._ops]
+        return [_completed(op, found.get(op.key[:2]), names[op.key[:2]]) for op in self._ops]
 
 
-def _completed(op: Op, program: Program | None) -> Op:
+def _completed(op: Op, program: Program | None, ran: set[str]) -> Op:
     instruction = program.instructions.get(op.name) if program else None
     if instruction is None:
         return op
+    merged = instruction.opcode == "call" and not any(each.name in ran for each in instruction.inside())
     category = categories.of_instruction(instruction)
+    if merged:
+        category = (
+            "matmul" if any(part.product for each in instruction.inside() for part in each.parts()) else "elementwise"
+        )
     if category == "convolution" and op.category == "matmul":
         category = "matmul"  # a TPU runs its matrix products as convolutions
     return op._replace(
@@ -48,5 +53,6 @@ def _completed(op: Op, program: Program | None) -> Op:
         name_stack=instruction.name_stack or op.name_stack,
         source=op.source or instruction.source,
         shape=instruction.shape.text,
+        merged=merged,
         hlo=program,
     )

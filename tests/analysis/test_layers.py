@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import decode_prof
 from tests.built import Event, Plane, hlo_trace, save, tpu_op
+from tests.support import check_ids
 
 SCAN = """HloModule jit_f
 more { s = (s32[], f32[1,8], f32[LAYERS,8,8]) parameter(0)
@@ -44,13 +45,25 @@ def test_each_pass_of_a_scan_is_a_layer(tmp_path, durations, runs, kernels):
     profile = decode_prof.analyze(hlo_trace(tmp_path / "t", SCAN.replace("LAYERS", str(len(durations))), events))
     expected = {f"decoder/layer_{i}": runs * (kernels * time + 3 + 4) for i, time in enumerate(durations)}
     assert layer_times(profile, 1) == pytest.approx(expected)
-    assert {(op.scope, op.layer_by) for op in profile.ops} == {("decoder/layer_*/mlp", "loop")}
+    assert {op.scope for op in profile.ops} == {"decoder/layer_*/mlp"}
+    assert {op.op for op in profile.ops if op.layer_by != "loop"} == {"hoisted"}
 
 
 def test_a_scan_that_the_trace_cut_is_spread_evenly(tmp_path):
     events = [event for time in (10, 40) for event in [("sliced", 1), ("up", time), ("act", 3)]]
     profile = decode_prof.analyze(hlo_trace(tmp_path / "t", SCAN.replace("LAYERS", "4"), events))
     assert list(layer_times(profile, 1).values()) == [14.5] * 4
+
+
+@pytest.mark.parametrize(("config", "flops"), [(', backend_config={"known_trip_count":{"n":"4"}}', 136), ("", None)])
+def test_a_scan_in_one_kernel_is_divided_equally_and_says_so(tmp_path, config, flops):
+    inner = SCAN.replace("LAYERS", "4").replace("ENTRY main", "whole").removesuffix(" }")
+    entry = """ENTRY main { a = f32[1,8] parameter(0)
+      b = bf16[4,8,8] parameter(1)
+      one = (s32[], f32[1,8], f32[4,8,8]) call(a, b), to_apply=whole }"""
+    profile = decode_prof.analyze(hlo_trace(tmp_path / "t", f"{inner}{config} }}\n{entry}", [("one", 100)]))
+    assert layer_times(profile, 2) == {f"decoder/layer_{index}/mlp": 25 for index in range(4)}
+    assert (profile.layers[1].flops, "equal_parts" in check_ids(profile)) == (flops, True)
 
 
 def tpu_program(path, ops):

@@ -7,6 +7,7 @@ import sys
 
 import jax
 import pytest
+from flax import nnx
 
 import decode_prof
 from decode_prof.commands import analyze
@@ -21,7 +22,11 @@ PLAIN = [("plain", naming) for naming in ("numbered", "shared", "flat", "none")]
 @pytest.mark.parametrize(("model", "naming"), [*PLAIN, ("linen", ""), ("nnx", "")])
 def test_a_planted_cost_lands_on_its_layer(tmp_path, model, naming, scan):
     step, weights = foreign.MODELS[model](scan, naming)
-    step, batch = jax.jit(step), 8 if (len(model) + len(naming) + scan) % 2 else 1
+    apart = {"xla_disable_hlo_passes": "small-while-loop-hoisting"}  # or newer XLA makes a small loop one kernel
+    step, batch = (
+        jax.jit(step, compiler_options=apart),
+        8 if (len(model) + len(naming) + scan) % 2 else 1,
+    )
     x = foreign.matrix(batch, foreign.WIDTH)
     profile = decode_prof.analyze(record(tmp_path, lambda: step(weights, x), steps=9))
     layers = [row for row in profile.layers if re.fullmatch(r"(\w+/)?\w*(layer|block)s?_\d", row.scope, re.IGNORECASE)]
@@ -109,3 +114,23 @@ def test_hidden_ops_bring_a_second_capture(tmp_path, monkeypatch):
     assert decode_prof.analyze(run.folder / "command_buffers_off").layers == second.layers
     assert json.loads((run.folder / "command_buffers_off/run.json").read_text())["tokens"][0] == run.tokens[0][:3]
     assert json.loads((run.folder / "summary.json").read_text())["headline"]["time_per_token"]["steps"] == 8
+
+
+@pytest.mark.parametrize("annotated", [False, True])
+def test_a_wider_layer_under_nnx_jit_which_hides_the_paths_of_weights(tmp_path, annotated):
+    model, width, x = foreign.NnxModel(False), foreign.WIDTH, foreign.matrix(8, foreign.WIDTH)
+    wide = model.blocks[1]
+    wide.up, wide.down = (nnx.Linear(*sizes, rngs=nnx.Rngs(0)) for sizes in ((width, 9 * width), (9 * width, width)))
+
+    @nnx.jit
+    def step(model, x):
+        for block in model.blocks:
+            x = block(x, 0)
+        return model.head(x)
+
+    model = decode_prof.annotate(model) if annotated else model
+    profile = decode_prof.analyze(record(tmp_path, lambda: step(model, x)))
+    layers = [row for row in profile.layers if re.fullmatch(r"\w+_\d", row.scope)]
+    flops = {row.scope[-1]: row.flops / (16 * width**2) for row in layers}
+    assert flops == pytest.approx({"0": 5, "1": 19, "2": 5, "3": 5}, rel=0.03)
+    assert {op.attributed_by for op in profile.ops if op.shape == f"f32[{width},{9 * width}]"} <= {"neighbour", "order"}

@@ -49,9 +49,14 @@ def test_the_layer_track_follows_the_ops_and_changes_no_total(default_run, tmp_p
     drawn = [event for line in planes["/device:CUSTOM:layers"].lines for event in line.events]
     ops = [event for line in planes["/host:CPU"].lines for event in line.events if "hlo_op" in dict(event.stats)]
     assert min(event.start_ns for event in drawn) == min(event.start_ns for event in ops)
-    heads = [row for row in table(default_run[0] / "layers.csv") if row["scope"] == "lm_head"]
-    head_us = float(heads[0]["per_step_us"]) + 5 * float(heads[1]["per_step_us"])
-    assert sum(event.duration_ns for event in drawn if event.name == "lm_head") / 1e3 == pytest.approx(head_us, rel=0.1)
+    head = next(
+        row for row in table(default_run[0] / "ops.csv") if (row["phase"], row["scope"]) == ("generate", "lm_head")
+    )
+    products = [
+        event for event in ops if (event.name, dict(event.stats)["hlo_module"]) == (head["op"], head["program"])
+    ]
+    spans = [event for event in drawn if event.name == "lm_head"]
+    assert [any(span.start_ns <= op.start_ns < span.end_ns for span in spans) for op in products] == [True] * 5
     before = trace.read_bytes()
     decode_prof.analyze(default_run[0], tmp_path)  # ops.csv was written before the track was
     assert (tmp_path / "ops.csv").read_bytes() == (default_run[0] / "ops.csv").read_bytes()

@@ -26,7 +26,11 @@ def compiled(model, x):
     program = jax.jit(lambda state, x: nnx.merge(graph, state)(x)).lower(state, x).compile()
     text = program.as_text()
     code = [re.sub(r"%[\w.-]+|, metadata=\{.*", "", line) for line in text.splitlines() if " = " in line]
-    return program(state, x), code, set(re.findall(r'op_name="jit\(<lambda>\)/([^"]*)"', text))
+    return (
+        program(state, x),
+        code,
+        set(re.findall(r'op_name="jit\(<lambda>\)/([^"]*)"', text.replace("closed_call/", ""))),
+    )
 
 
 @pytest.mark.parametrize(
@@ -37,7 +41,7 @@ def compiled(model, x):
             jnp.ones((2, WIDTH)),
             {"blocks_3/up/dot_general", "blocks_0/tanh", "head/dot_general"},
         ),
-        (lambda: NnxModel(True), jnp.ones((2, WIDTH)), {"while/body/closed_call/blocks/down/dot_general"}),
+        (lambda: NnxModel(True), jnp.ones((2, WIDTH)), {"while/body/blocks/down/dot_general"}),
         (Tied, jnp.arange(3), {"embed/dot_general", "body/layers_0/dot_general"}),
     ],
 )
