@@ -223,3 +223,9 @@ def test_many_spans_are_summed_by_another_process(tmp_path, monkeypatch):
             with trace_scope("tick"):
                 pass
     assert (table(tmp_path / "spans.csv")[0]["count"], profiler.hook_errors) == ("200000", [])
+
+
+def test_a_rank_other_than_0_alone(tmp_path):
+    loop(tmp_path, 2, rank=3, during=lambda _: instant("tick"))
+    profile = decode_prof.analyze(tmp_path)
+    assert ([step.step for step in profile.steps], profile.spans[0].count) == ([0, 0, 1], 8)

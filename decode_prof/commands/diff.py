@@ -12,7 +12,8 @@ from decode_prof.analysis.changes import Comparison
 from decode_prof.analysis.comparison import compare
 from decode_prof.analysis.digest import Digest
 from decode_prof.commands import digests
-from decode_prof.commands.analyze import PathLike, Source, find, process
+from decode_prof.commands.analyze import process
+from decode_prof.commands.sources import PathLike, Source, find
 from decode_prof.errors import CaptureError, InputError
 from decode_prof.trace.locate import Location
 

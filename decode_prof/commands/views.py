@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 from decode_prof import names, run_folder
 from decode_prof.analysis.results import Profile
 from decode_prof.commands import results, timelines
-from decode_prof.commands.analyze import Source, account_of
+from decode_prof.commands.analyze import account_of
+from decode_prof.commands.sources import Source
 from decode_prof.errors import CaptureError, InputError
 from decode_prof.names import Phase
 from decode_prof.trace.locate import Location, is_trace

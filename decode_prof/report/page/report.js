@@ -172,6 +172,7 @@ function phaseView(name) {
   ];
 }
 
-main.append(cards(data.cards), ...findings(), ...spans());
+main.append(cards(data.cards), ...findings());
 if (data.first) main.append(...switcher(Object.keys(data.phases), data.first, phaseView, "phases"));
 else main.append(...Array.from(new Set(data.steps.map((step) => step[0])), (name) => stepChart(name, { floor_us: 0 }) ?? ""));
+main.append(...spans());

@@ -1,0 +1,102 @@
+"""The command line's commands and options."""
+
+import argparse
+import math
+from contextlib import suppress
+
+from decode_prof import names
+
+
+def parser() -> argparse.ArgumentParser:
+    root = argparse.ArgumentParser("decode-prof", description="Where each token's time goes in JAX LLM inference.")
+    commands = root.add_subparsers(required=True, dest="command", metavar="COMMAND")
+
+    def add(name: str, summary: str, example: str) -> argparse.ArgumentParser:
+        return commands.add_parser(
+            name, help=summary, description=summary, epilog=f"example: decode-prof {name} {example}"
+        )
+
+    decode = add("decode", "decode, trace the first steps and write the tables", "configs/base.yml profiler_steps=5")
+    decode.add_argument("config", help="a YAML file; configs/base.yml documents every key")
+    decode.add_argument("overrides", nargs="*", default=[], metavar="key=value")
+
+    def add_markers(command: argparse.ArgumentParser) -> None:
+        command.add_argument(
+            "--marker", action="append", default=[], metavar="PHASE=REGEX",
+            help="take events with this whole name as steps of prefill, generate or mixed; other leaves them out",
+        )  # fmt: skip
+
+    def add_reader(name: str, summary: str, example: str) -> argparse.ArgumentParser:
+        reader = add(name, summary, example)
+        reader.add_argument(
+            "trace", help="a run folder, a folder of traces, or one trace file; a path or an fsspec URL"
+        )
+        add_markers(reader)
+        reader.add_argument(
+            "--peaks",
+            metavar="FILE",
+            help="YAML with lines like `NAME: {bandwidth_gb_per_s: 819, tflops: {bf16: 197}}`",
+        )
+        return reader
+
+    folder_help = "where to write (default: the run folder, or beside the trace)"
+    analyze = add_reader("analyze", "write the tables and the report for any trace", "host.xplane.pb --out t")
+    analyze.add_argument("--out", metavar="DIR", help=folder_help)
+    analyze.add_argument(
+        "--only", action="extend", default=[], type=lambda text: text.split(","), metavar="NAMES",
+        help="write only these, out of ops,layers,steps,devices,spans,summary,report",
+    )  # fmt: skip
+
+    analyze.add_argument("--tracks", action="store_true", help="also add a run's layers and spans to its timeline")
+
+    table = add_reader("table", "print the layer tree or the op table", "RUN --table model --step 2")
+    table.add_argument("--phase", choices=names.PHASES, help="default: generate, or the first that there is")
+    table.add_argument(
+        "--table", choices=("summary", "model", "ops"), default="summary",
+        help="summary (the default) folds repeated layers, and model keeps each",
+    )  # fmt: skip
+    table.add_argument("--step", type=int, help="one traced step, by its number in steps.csv (default: their mean)")
+    table.add_argument("--depth", type=_positive, help="how many levels of the tree to show")
+
+    plot = add_reader("plot", "draw prefill, and the generate steps over time", "RUN --by category")
+    plot.add_argument("--out", metavar="DIR", help=folder_help)
+    plot.add_argument("--by", choices=("module", "category"), default="module")
+    plot.add_argument("--metric", choices=("time", "percent"), default="time")
+    plot.add_argument("--top-k", type=_positive, default=12, help="groups to show; the rest are summed (default: 12)")
+    plot.add_argument("--fold", action="append", default=[], metavar="MODULE", help="show this module whole")
+    plot.add_argument("--format", choices=("png", "svg"), default="png")
+
+    export = add_reader("export", "write another tool's format", "RUN --format vllm --out profile.json")
+    export.add_argument("--format", choices=("vllm", "chrome"), required=True)
+    export.add_argument("--out", metavar="FILE", required=True)
+
+    diff = add("diff", "what changed between two runs, and whether it is noise", "before after --fail-above 10")
+    diff.add_argument("runs", nargs="+", metavar="RUN", help="A and B: each a run, a trace, or a folder of runs")
+    diff.add_argument("--vs", nargs="+", metavar="RUN", help="the runs of B; all those before it are then A's")
+    diff.add_argument(
+        "--fail-above",
+        type=_percentage,
+        metavar="PERCENT",
+        help="exit 1 if B is slower by more than this and the noise",
+    )
+    for kind in ("json", "markdown", "html"):
+        diff.add_argument(f"--{kind}", metavar="FILE", help="also write the comparison in this form")
+    add_markers(diff)
+
+    view = add("view", "open a run's timeline in TensorBoard, on 127.0.0.1", "profiles/cpu/llama-tiny/first")
+    view.add_argument("run", help="a run folder, or a folder of them")
+    view.add_argument("--port", type=int, help="default: the first free one from 6006; 0 takes any")
+    return root
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 1 or more")
+    return int(text)
+
+
+def _percentage(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= (value := float(text.removesuffix("%"))) < math.inf:
+            return value
+    raise argparse.ArgumentTypeError(f"{text!r} is not a percentage of 0 or more")
