@@ -30,7 +30,7 @@ class _Pair(NamedTuple):
 
 
 def compare(before: _Runs, after: _Runs) -> Comparison:
-    """Each side maps a run's name to its digest."""
+    """Each side maps a run's name to its digest. The runs of a side are alike in their facts."""
     sides = list(before.values()), list(after.values())
     has = [[phase for phase in names.PHASES if all(phase in run.phases for run in side)] for side in sides]
     shared = [phase for phase in has[0] if phase in has[1]]
@@ -49,18 +49,9 @@ def compare(before: _Runs, after: _Runs) -> Comparison:
         notes.append("Neither trace has step markers, so each is compared whole, however many steps it holds.")
     if any(change.per_token_percent is not None for change in phases.values()):
         notes.append("The workloads differ in their tokens per step. The verdict is per step.")
-    facts = [_facts(side) for side in sides]
-    differences = [
-        Difference(key, facts[0].get(key, ""), facts[1].get(key, ""))
-        for key in facts[0] | facts[1]
-        if facts[0].get(key, "") != facts[1].get(key, "")
-    ]
+    facts = [side[0].facts for side in sides]
+    differences = [Difference(key, a, b) for key, a in facts[0].items() if (b := facts[1].get(key, a)) != a]
     return Comparison(list(before), list(after), phases, differences, notes)
-
-
-def _facts(runs: Sequence[Digest]) -> dict[str, str]:
-    keys = dict.fromkeys(key for run in runs for key in run.facts)
-    return {key: " | ".join(dict.fromkeys(run.facts.get(key, "") for run in runs)) for key in keys}
 
 
 def _percent(logarithm: float) -> float:
@@ -72,9 +63,8 @@ def _phase(phase: Phase, sides: tuple[list[Digest], list[Digest]]) -> PhaseChang
     parts = [_merged([run.parts for run in side if run.parts]) for side in (before, after)]
     parts = parts if all(parts) else [[], []]
     found = noise.estimate(phase, sides, parts)
-    verdict: Verdict = (
-        "within noise" if abs(found.change) <= found.margin else "slower" if found.change > 0 else "faster"
-    )
+    low, high = found.interval
+    verdict: Verdict = "slower" if low > 0 else "faster" if high < 0 else "within noise"
     before_us, after_us = noise.median_us(before), noise.median_us(after)
     a_tokens, b_tokens = (_mean([run.tokens for run in side]) for side in (before, after))
     per_token = None
@@ -84,8 +74,8 @@ def _phase(phase: Phase, sides: tuple[list[Digest], list[Digest]]) -> PhaseChang
     return PhaseChange(
         verdict=verdict,
         change_percent=_percent(found.change),
-        low_percent=_percent(found.change - found.margin),
-        high_percent=_percent(found.change + found.margin),
+        low_percent=_percent(low),
+        high_percent=_percent(high),
         detectable_percent=_percent(found.uniform_margin),
         detectable_local_percent=found.local_margin and 100 * found.local_margin,
         before_us=round(before_us, 3),

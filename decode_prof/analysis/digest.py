@@ -56,7 +56,9 @@ def of(profile: Profile, run: RunRecord | None) -> Digest:
                 len(breakdown.steps) if breakdown else 0,
                 _parts(breakdown) if breakdown else [],
             )
-    facts = {"device": profile.device_kind, "devices": str(len({(d.host, d.device) for d in profile.devices}) or "")}
+    facts = {"device": profile.device_kind}
+    if devices := {(row.host, row.device) for row in profile.devices}:
+        facts["devices"] = str(len(devices))
     facts |= run.versions | run.flags if run else {}
     return Digest(profile.device_kind, not run or run.status == "complete", facts, run.probe if run else None, phases)
 

@@ -46,6 +46,11 @@ class Estimate(NamedTuple):
     local_margin: float | None  # as a share of the step; None if nothing stayed the same
     common: float  # the ratio that all traced ops share
     common_is_real: bool = False  # the machine does not explain it
+    doubt: float = 0  # the logarithm of what was put down to the machine, and may be real
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        return self.change - self.margin + min(self.doubt, 0), self.change + self.margin + max(self.doubt, 0)
 
 
 def median_us(runs: Sequence[PhaseDigest]) -> float:
@@ -69,13 +74,13 @@ def estimate(
     seen = margin + max(explicable), spreads.least if local else None
     both = math.hypot(margin, own_margin)
     if abs(uniform) > margin:
-        return Estimate(own + uniform, both, *seen, controls if local else math.exp(explained), bool(local))
+        return Estimate(own + uniform, both, *seen, controls if local else math.exp(explained), bool(local), explained)
     if not on_cpu and abs(own + uniform) > both:  # its speed is steady enough for the plain times to stand
         return Estimate(own + uniform, both, *seen, 1)
     common = 1 if not on_cpu else controls if local else math.exp(explained)
     if local and abs(own) > own_margin:
         return Estimate(own, own_margin, *seen, common)
-    return Estimate(own + uniform, max(both, abs(own + uniform)), *seen, common)
+    return Estimate(own + uniform, max(both, abs(own + uniform)), *seen, common, doubt=explained)
 
 
 def _explicable(before: Sequence[Digest], after: Sequence[Digest]) -> list[float]:

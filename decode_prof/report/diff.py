@@ -87,7 +87,7 @@ def _sections(comparison: Comparison, most: int) -> Iterator[_Section]:
                 yield _Section(title, ("op", *columns), listed[: 2 * most])
     if comparison.differences:
         rows: list[tuple[str, ...]] = [
-            (each.key, each.before[:200], each.after[:200]) for each in comparison.differences
+            (each.key, each.before[:200] or "(empty)", each.after[:200] or "(empty)") for each in comparison.differences
         ]
         yield _Section("What else differs", ("setting", "in A", "in B"), rows)
 

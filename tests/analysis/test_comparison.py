@@ -37,7 +37,8 @@ def change(before, after):
 
 @given(st.integers(0, 999), st.floats(0.5, 2))
 def test_a_slower_machine_is_no_change_and_hides_none(seed, machine):
-    assert change(run(seed), run(seed + 1, machine)).verdict == "within noise"
+    same = change(run(seed), run(seed + 1, machine))
+    assert (same.verdict, same.low_percent < same.measured_percent < same.high_percent) == ("within noise", True)
     found = change(run(seed), run(seed + 1, machine, extra_us=250))
     assert (found.verdict, found.layers[0].name, found.ops[0].status) == ("slower", "layer_2", "appeared")
     assert found.low_percent < 25 < found.high_percent
