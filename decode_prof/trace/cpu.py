@@ -3,7 +3,7 @@
 import numpy as np
 
 from decode_prof.trace import categories, columns, order, planes
-from decode_prof.trace.form import NO_MARKER, Ints, Op, Timeline, Trace
+from decode_prof.trace.form import FREE, NO_MARKER, Ints, Op, Timeline, Trace
 from decode_prof.trace.hlo import Programs
 from decode_prof.trace.host import Host
 from decode_prof.trace.markers import MarkerRules
@@ -31,7 +31,8 @@ def read(plane: Plane, programs: Programs, rules: MarkerRules) -> Trace:
     group, first = columns.group(events.stat("hlo_op"), events.stat("hlo_module"), events.stat("program_id"))
     op = table.add([_op(plane, events, row) for row in first])[group]
     own_ps, done_ps = events.self_ps(), _done_ps(events, ends)
-    timelines, unlinked = [], 0
+    ops = table.complete(programs)
+    timelines, unlinked, user = [], 0, _first_users(ops)
     for ordinal, rows in columns.rows_by(events.stat("device_ordinal").clip(0)):
         mine = events if len(rows) == len(events) else events[rows]
         marker = _markers(plane, mine, host)
@@ -39,10 +40,10 @@ def read(plane: Plane, programs: Programs, rules: MarkerRules) -> Trace:
         timelines.append(
             Timeline(
                 f"CPU:{ordinal}", op[rows], marker.clip(NO_MARKER), mine.start_ps, mine.duration_ps, own_ps[rows],
-                done_ps[rows],
+                _before_use(mine, op[rows], done_ps[rows], user),
             )
         )  # fmt: skip
-    return Trace("cpu", table.complete(programs), timelines, host.steps.markers, order.unlinked_gap(unlinked))
+    return Trace("cpu", ops, timelines, host.steps.markers, order.unlinked_gap(unlinked))
 
 
 def _op(plane: Plane, events: Events, row: int) -> Op:
@@ -54,6 +55,36 @@ def _done_ps(events: Events, ends: Events) -> Ints:
     end_ps = events.end_ps
     done_ps = columns.take(ends.start_ps, columns.join((ends.stat("_c"),), (events.stat("_p"),)), ABSENT)
     return np.where(done_ps > end_ps + _BOOKKEEPING_PS, done_ps, end_ps)
+
+
+def _first_users(ops: list[Op]) -> Ints:
+    """For each op, one that takes its result, or -1."""
+    index = {op.instruction: number for number, op in enumerate(ops) if op.hlo}
+    found = np.full(len(ops), -1)
+    for instruction, number in index.items():
+        user = instruction and next(iter(instruction.users), None)
+        while user and user.opcode in FREE:
+            user = next(iter(user.users), None)
+        found[number] = index.get(user, -1)
+    return found
+
+
+def _before_use(events: Events, op: Ints, done_ps: Ints, user: Ints) -> Ints:
+    """A thread may run the ops that follow, or lose its core, before it writes an end marker.
+
+    So an op was done no later than the start of one that uses its result.
+    """
+    late = np.flatnonzero((done_ps > events.end_ps) & (user[op] >= 0))
+    wanted = np.zeros(len(user), bool)
+    wanted[user[op[late]]] = True
+    if not len(rows := np.flatnonzero(wanted[op])):
+        return done_ps
+    keys = np.sort(op[rows].astype(np.int64) * len(op) + rows)
+    found_op, row = np.divmod(keys.take(keys.searchsorted(user[op[late]] * len(op) + late), mode="clip"), len(op))
+    used = (found_op == user[op[late]]) & (row > late)
+    late, row = late[used], row[used]
+    done_ps[late] = np.minimum(done_ps[late], np.maximum(events.start_ps[row], events.end_ps[late]))
+    return done_ps
 
 
 def _markers(plane: Plane, events: Events, host: Host) -> Ints:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import pytest
 
 import decode_prof
+from tests import built
 from tests.built import Event, Plane, save
 from tests.support import by, check_ids, host_events
 
@@ -115,3 +116,20 @@ def test_two_devices_from_a_warm_compile_cache(tmp_path):
     assert [(step.devices, step.exposed_comm_us > 0) for step in profile.steps] == [(2, True)] * 3
     assert {(op.phase, op.count) for op in profile.ops} == {("generate", 6)}
     assert by(profile.ops, "category")["collective"].scope == "mix"
+
+
+def test_an_end_marker_that_was_written_late_adds_no_time(tmp_path):
+    """A built trace, after a recorded one in which the thread lost its core before it wrote the marker."""
+    hlo = "HloModule jit_f\nENTRY main { x = f32[8] parameter(0)\n a = f32[8] sine(x)\n b = f32[8] tanh(a) }"
+    line = []
+    for start in (0, 2000):
+        line += [
+            built.Event(
+                name, start + at, 10, {"hlo_op": name, "hlo_module": "jit_f", "program_id": 7, "_p": start + at}
+            )
+            for name, at in (("a", 0), ("b", 40))
+        ]
+        line.append(built.Event("end: a", start + 900, 0, {"_c": start}))
+    planes = built.Plane("/host:metadata", hlo={"jit_f(7)": hlo}), built.Plane("/host:CPU", {"worker": line})
+    profile = decode_prof.analyze(built.save(tmp_path / "t", *planes))
+    assert {op.op: op.per_step_us for op in profile.ops} == {"a": 80, "b": 20}
