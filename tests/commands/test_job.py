@@ -157,7 +157,7 @@ def test_ctrl_c_in_the_window_keeps_what_there_is(tmp_path, monkeypatch):
 
     def interrupted(*arguments):
         if next(calls) == 5:  # after 2 to warm up
-            signal.raise_signal(signal.SIGINT)
+            signal.default_int_handler(signal.SIGINT, None)  # a shell's background job would ignore the signal itself
         return generate(*arguments)
 
     monkeypatch.setattr(Engine, "generate", interrupted)
