@@ -157,10 +157,8 @@ class Graph:
                         frontier.append(other)
         if scope := next(filter(None, (self._own_place(each).scope for each in self.fellow_readers(instruction))), ()):
             return Place(scope, "neighbour")
-        caller = instruction.caller
-        while caller and not _scope(caller.name_stack):
-            caller = caller.caller
-        return Place(_scope(caller.name_stack), "neighbour") if caller else NOWHERE
+        scope = next(filter(None, (_scope(caller.name_stack) for caller in instruction.callers())), ())
+        return Place(scope, "neighbour") if scope else NOWHERE
 
 
 def _product(instruction: Instruction) -> Instruction | None:

@@ -57,8 +57,8 @@ def of(profile: Profile, run: RunRecord | None) -> Digest:
                 _parts(breakdown) if breakdown else [],
             )
     facts = {"device": profile.device_kind}
-    if devices := {(row.host, row.device) for row in profile.devices}:
-        facts["devices"] = str(len(devices))
+    if profile.device_count:
+        facts["devices"] = str(profile.device_count)
     facts |= run.versions | run.flags if run else {}
     return Digest(profile.device_kind, not run or run.status == "complete", facts, run.probe if run else None, phases)
 

@@ -4,6 +4,7 @@ import collections
 from collections.abc import Callable, Iterable
 
 from decode_prof.analysis import scopes
+from decode_prof.analysis.origins import UPDATES
 from decode_prof.analysis.scopes import Scope
 from decode_prof.trace.form import FREE, Instruction
 
@@ -52,7 +53,7 @@ def _work(part: Instruction) -> float:
         return part.product.flops or sum(operand.shape.elements for operand in part.operands)
     if part.opcode in ("reduce", "reduce-window") and part.operands:
         return part.operands[0].shape.elements
-    if part.opcode in ("dynamic-update-slice", "scatter"):
+    if part.opcode in UPDATES:
         return max((operand.shape.elements for operand in part.operands[1:]), default=0)
     return part.shape.elements
 

@@ -33,10 +33,8 @@ def find(graph: Graph, places: dict[Instruction, Place]) -> dict[Instruction, St
     taken: collections.Counter[Numbering] = collections.Counter()
     for loop, stacked, count, grouped in _layer_loops(graph, graph.program.entry):
         inside = [each for each in loop.inside() if each in places]
-        outer = loop
-        while not inside and outer not in places and outer.caller:  # the whole loop may be one kernel
-            outer = outer.caller
-        inside = inside or [outer] * (outer in places)
+        if not inside:  # the whole loop may be one kernel
+            inside = [each for each in (loop, *loop.callers()) if each in places][:1]
         repeated = (scope for each in inside for scope, _ in places[each].parts)
         numbering = Numbering.among(repeated, scopes.of_name_stack(loop.name_stack))
         named: Scope = (*numbering.prefix, numbering.stem)

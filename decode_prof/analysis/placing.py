@@ -13,13 +13,6 @@ from decode_prof.analysis.scopes import Scope
 from decode_prof.trace.form import Capture, Instruction, Ints, Op, OpKey, Program, Trace
 
 
-def _within(instruction: Instruction, loop: Instruction) -> bool:
-    caller = instruction.caller
-    while caller and caller is not loop:
-        caller = caller.caller
-    return caller is loop
-
-
 class Placing:
     """Time is summed by slot. An op has one, and in a loop over layers one more for each layer."""
 
@@ -51,6 +44,10 @@ class Placing:
         first_slot = self.first_slot[np.array(indices, np.intp)].astype(np.int32)
         for timeline in trace.timelines:
             yield first_slot[timeline.op] + (passes.layers(timeline) - loops.EVERY_LAYER)
+
+    def ops_of(self, slots: Ints) -> list[int]:
+        ops: list[int] = (self.first_slot.searchsorted(slots, "right") - 1).tolist()
+        return ops
 
     def label(self, op: int, slot: int | None = None) -> Scope:
         """The op's main scope: in the slot's layer, or else for all of its layers."""
@@ -99,7 +96,7 @@ class Placing:
                 self.stacks[index] = stack
                 self.places[index] = place._replace(
                     method=place.method if place.scope else "order",
-                    layer_by="loop" if _within(instruction, stack.loop) else "equal_parts",
+                    layer_by="loop" if stack.loop in instruction.callers() else "equal_parts",
                 )
 
     def _separate_by_time(self, traces: Sequence[Trace], indices: Sequence[int]) -> None:

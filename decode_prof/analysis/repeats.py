@@ -137,9 +137,7 @@ def _nearest(ops: Sequence[Op], graph: Graph | None, layers: dict[int, int], sid
 
 
 def _outermost(instruction: Instruction) -> Instruction:
-    while instruction.caller:
-        instruction = instruction.caller
-    return instruction
+    return (instruction, *instruction.callers())[-1]
 
 
 class _Chooser:

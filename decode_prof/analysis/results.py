@@ -201,5 +201,9 @@ class Profile(Struct, frozen=True):
     breakdowns: dict[Phase, Breakdown]
 
     @property
+    def device_count(self) -> int:
+        return len({(row.host, row.device) for row in self.devices})
+
+    @property
     def errors(self) -> list[Check]:
         return [check for check in self.checks if check.status == "error"]

@@ -108,7 +108,7 @@ class PhaseTables:
         slots = np.flatnonzero(totals.count[self._row])
         slots = slots[totals.first_ps[self._row, slots].argsort(kind="stable")]
         columns = (column[self._row, slots].tolist() for column in (totals.first_ps, totals.share_ps, totals.calls))
-        ops = (placing.first_slot.searchsorted(slots, "right") - 1).tolist()
+        ops = placing.ops_of(slots)
         nodes: dict[Scope, _Node] = collections.defaultdict(_Node)
         for slot, op, first_ps, share_ps, calls in zip(slots.tolist(), ops, *columns, strict=True):
             priced, parts = self._priced[op], placing.parts(op, slot)

@@ -28,7 +28,7 @@ def layers(placing: Placing, booked: Booked) -> Iterator[Span]:
     start_ps, marker = timeline.start_ps[rows], timeline.marker[rows]
     end_ps = np.minimum(np.maximum.accumulate(timeline.done_ps[rows]), np.append(start_ps[1:], np.iinfo(np.int64).max))
     slots, slot = np.unique(booked.slot[rows], return_inverse=True)
-    ops = (placing.first_slot.searchsorted(slots, "right") - 1).tolist()
+    ops = placing.ops_of(slots)
     paths = [placing.label(op, each) or (names.UNATTRIBUTED,) for op, each in zip(ops, slots.tolist(), strict=True)]
     steps = [f"step {each.step} of {each.phase}" for each in trace.markers] + [names.OTHER]
     opens = np.append(True, marker[1:] != marker[:-1])
@@ -49,7 +49,7 @@ def ops(placing: Placing, booked: Booked) -> list[list[Span]]:
     """On the host's clock, in as many rows as it takes for none to overlap."""
     timeline, trace = booked.timeline, booked.trace
     slots, first = np.unique(booked.slot, return_index=True)
-    indices = (placing.first_slot.searchsorted(slots, "right") - 1).tolist()
+    indices = placing.ops_of(slots)
     args = {
         slot: {"scope": "/".join(placing.label(index, slot)), "program": trace.ops[op].program}
         for slot, index, op in zip(slots.tolist(), indices, timeline.op[first].tolist(), strict=True)

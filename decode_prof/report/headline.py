@@ -7,7 +7,7 @@ from decode_prof.units import amount, duration
 
 
 def title(profile: Profile) -> str:
-    count = len({(row.host, row.device) for row in profile.devices})
+    count = profile.device_count
     device = f"{count} x {profile.device_kind}" if count > 1 else profile.device_kind
     work = profile.workload
     if work is None:

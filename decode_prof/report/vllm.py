@@ -28,9 +28,7 @@ def export(profile: Profile) -> bytes:
         "cuda_devices": profile.device_kind,
         "engine_args": {
             "model": work.model if work else "unknown",
-            "tensor_parallel_size": work.tensor_parallelism
-            if work
-            else len({(d.host, d.device) for d in profile.devices}),
+            "tensor_parallel_size": work.tensor_parallelism if work else profile.device_count,
         },
         "prompt_len": prefill.tokens // prefill.batch if prefill and prefill.tokens and prefill.batch else None,
         "batch_size": batch,

@@ -77,6 +77,13 @@ class Instruction:
                 parts += part.body
         return parts
 
+    def callers(self) -> Iterator["Instruction"]:
+        """The loops, branches and calls around it, the innermost first."""
+        caller = self.caller
+        while caller:
+            yield caller
+            caller = caller.caller
+
     def inside(self) -> Iterator["Instruction"]:
         """The instructions of a loop, branch or call, and of those within it."""
         pending = [self]
