@@ -51,6 +51,8 @@ attention: autoselected
 # Run prefill as one program call for each prefill_chunk_size tokens.
 use_chunked_prefill: false
 prefill_chunk_size: 256
+# How often prefill is timed. The further ones come after the last generate step. null: once, and 5 times in a sweep.
+prefill_repeats: null
 # How many steps the host launches before it waits for the oldest. null: 1 on CPU, where the host and the device
 # share cores, and 2 on an accelerator, so that the device never waits for a launch.
 steps_in_flight: null
@@ -104,6 +106,16 @@ peaks_file: ""
 base_output_directory: profiles
 # Empty: the date and time. If the folder exists, the run takes a numbered name beside it.
 run_name: ""
+
+# ---- calibrate and predict, whose tables are under base_output_directory ----
+
+# The folder under compute/. Empty: calibrate takes JAX's name for the device, and predict the only one with tables.
+# For predict it may also be a device with only peaks, such as TPU v5e.
+device: ""
+# The folder under network/ that predict reads. Empty: the device's own, or the only one whose name starts with that.
+network_device: ""
+# The grid reaches as far as memory does, but goes no further beyond a step of the shortened model that took this long.
+calibration_max_step_ms: 400
 
 # ---- The model's shape. null: as the preset or checkpoint says. Only random weights can be reshaped. ----
 

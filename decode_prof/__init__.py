@@ -7,9 +7,12 @@ from decode_prof.errors import CaptureError, CheckError, DecodeProfError, InputE
 
 if TYPE_CHECKING:
     from decode_prof.commands.analyze import analyze
+    from decode_prof.commands.calibrate import calibrate
     from decode_prof.commands.diff import diff
     from decode_prof.commands.job import run
+    from decode_prof.commands.predict import predict
     from decode_prof.commands.profiler import Profiler
+    from decode_prof.commands.sweep import sweep
     from decode_prof.model.annotate import annotate
     from decode_prof.spans import atrace_scope, instant, trace_perf, trace_scope
 
@@ -22,19 +25,21 @@ __all__ = [
     "analyze",
     "annotate",
     "atrace_scope",
+    "calibrate",
     "diff",
     "instant",
+    "predict",
     "run",
+    "sweep",
     "trace_perf",
     "trace_scope",
 ]
 
 _LAZY = {
     "Profiler": "commands.profiler",
-    "analyze": "commands.analyze",
     "annotate": "model.annotate",
-    "diff": "commands.diff",
     "run": "commands.job",
+    **{name: f"commands.{name}" for name in ("analyze", "calibrate", "diff", "predict", "sweep")},
     **dict.fromkeys(("atrace_scope", "instant", "trace_perf", "trace_scope"), "spans"),
 }
 

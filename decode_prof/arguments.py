@@ -2,6 +2,7 @@
 
 import argparse
 import math
+from collections.abc import Sequence
 from contextlib import suppress
 
 from decode_prof import names
@@ -16,9 +17,13 @@ def parser() -> argparse.ArgumentParser:
             name, help=summary, description=summary, epilog=f"example: decode-prof {name} {example}"
         )
 
-    decode = add("decode", "decode, trace the first steps and write the tables", "configs/base.yml profiler_steps=5")
-    decode.add_argument("config", help="a YAML file; configs/base.yml documents every key")
-    decode.add_argument("overrides", nargs="*", default=[], metavar="key=value")
+    def add_configured(name: str, summary: str, example: str, override: str = "key=value") -> argparse.ArgumentParser:
+        command = add(name, summary, example)
+        command.add_argument("config", help="a YAML file, or the packaged base.yml, which documents every key")
+        command.add_argument("overrides", nargs="*", default=[], metavar=override)
+        return command
+
+    add_configured("decode", "decode, trace the first steps and write the tables", "base.yml profiler_steps=5")
 
     def add_markers(command: argparse.ArgumentParser) -> None:
         command.add_argument(
@@ -86,7 +91,27 @@ def parser() -> argparse.ArgumentParser:
     view = add("view", "open a run's timeline in TensorBoard, on 127.0.0.1", "profiles/cpu/llama-tiny/first")
     view.add_argument("run", help="a run folder, or a folder of them")
     view.add_argument("--port", type=int, help="default: the first free one from 6006; 0 takes any")
+
+    example = "base.yml per_device_batch_size=1,4,16 dtype=f32,bf16"
+    add_configured("sweep", "one run for each point of a grid, and sweep.csv", example, "key=a,b")
+    add_configured("calibrate", "time a model's ops on this device, for predict and simulators", "base.yml dtype=bf16")
+    predict = add_configured(
+        "predict", "times and memory of a config that was not run", "base.yml per_device_batch_size=5"
+    )
+    predict.add_argument("--json", metavar="FILE", help="also write the prediction as JSON")
+    predict.add_argument("--check", action="store_true", help="also run it and three neighbours, and give the error")
     return root
+
+
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    """Overrides may also follow an option."""
+    arguments, rest = (root := parser()).parse_known_args(argv)
+    if rest and ("overrides" not in arguments or any(each.startswith("-") for each in rest)):
+        hint = ". A config key is set as key=value, with no dashes" * ("overrides" in arguments)
+        root.error(f"unrecognized arguments: {' '.join(rest)}{hint}")
+    if rest:
+        arguments.overrides += rest
+    return arguments
 
 
 def _positive(text: str) -> int:

@@ -4,14 +4,16 @@ import argparse
 import logging
 import shlex
 import shutil
+import signal
 import sys
+import threading
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from decode_prof import names
-from decode_prof.arguments import parser
+from decode_prof.arguments import parse
 from decode_prof.errors import CheckError, DecodeProfError, InputError
 from decode_prof.report.text import printable
 
@@ -25,10 +27,12 @@ _TEXTS_SHOWN, _TEXT_WIDTH = 2, 300
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = parser().parse_args(argv)
+    arguments = parse(argv)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
+    if threading.current_thread() is threading.main_thread():  # as a scheduler ends a job
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         _COMMANDS[arguments.command](arguments)
     except DecodeProfError as error:
@@ -118,7 +122,7 @@ def _print(lines: Iterable[tuple[str, str]]) -> None:
 
 
 def _diff(arguments: argparse.Namespace) -> None:
-    from decode_prof.commands import views
+    from decode_prof.commands import saving
     from decode_prof.commands.diff import diff
     from decode_prof.report import diff as report
 
@@ -132,7 +136,7 @@ def _diff(arguments: argparse.Namespace) -> None:
         (arguments.html, report.page),
     ):
         if out:
-            views.save(render(comparison), out, [*comparison.before, *comparison.after])
+            saving.save(render(comparison), out, [*comparison.before, *comparison.after])
     _print(report.lines(comparison, _width()))
     if limit is not None and (failed := comparison.failures(limit)):
         slower = " and ".join(f"{phase} is {comparison.phases[phase].change_percent:.1f}% slower" for phase in failed)
@@ -150,7 +154,7 @@ def _plot(arguments: argparse.Namespace) -> None:
 
 
 def _export(arguments: argparse.Namespace) -> None:
-    from decode_prof.commands import sources, views
+    from decode_prof.commands import saving, sources, views
 
     if arguments.format == "chrome":
         source = sources.find(arguments.trace)
@@ -160,7 +164,7 @@ def _export(arguments: argparse.Namespace) -> None:
         content = views.export_vllm(profile)
         if missing := {names.PREFILL, names.GENERATE} - set(profile.breakdowns):
             print(f"Warning: vLLM's plot script also needs a {min(missing)} step.", file=sys.stderr)
-    views.save(content, arguments.out, [str(source.root)])
+    saving.save(content, arguments.out, [str(source.root)])
     print(printable(f"Wrote {arguments.out}"))
 
 
@@ -171,12 +175,50 @@ def _view(arguments: argparse.Namespace) -> None:
         view(arguments.run, arguments.port, lambda line: print(printable(line), flush=True))
 
 
+def _sweep(arguments: argparse.Namespace) -> None:
+    from decode_prof.commands.sweep import TABLE, sweep
+    from decode_prof.report.sweep import lines
+
+    _log_progress()
+    result = sweep(arguments.config, arguments.overrides)
+    _print(lines(result.points, _width()))
+    print(printable(f"Wrote {TABLE}, prefill.png and generate.png in {result.folder}"))
+
+
+def _calibrate(arguments: argparse.Namespace) -> None:
+    from decode_prof.commands.calibrate import calibrate
+
+    _log_progress()
+    for path in calibrate(arguments.config, arguments.overrides):
+        print(printable(f"Wrote {path}"))
+
+
+def _predict(arguments: argparse.Namespace) -> None:
+    from decode_prof import record
+    from decode_prof.commands import saving
+    from decode_prof.commands.predict import predict
+    from decode_prof.report.prediction import lines
+
+    if arguments.check:
+        _log_progress()
+    prediction = predict(arguments.config, arguments.overrides, check=arguments.check)
+    if arguments.json:
+        saving.save(record.encode(prediction), arguments.json, [arguments.config])
+    _print(lines(prediction, _width()))
+
+
 def _log_progress() -> None:
     """Our own progress goes to stderr through absl's handler, as plain lines. Libraries stay at warnings."""
+    from absl import flags
     from absl import logging as absl_logging
 
+    class Plain(logging.Formatter):
+        def formatMessage(self, record: logging.LogRecord) -> str:
+            return printable(record.message)
+
+    flags.FLAGS.mark_as_parsed()  # absl's own stay at their defaults
     absl_logging.use_absl_handler()
-    absl_logging.get_absl_handler().setFormatter(logging.Formatter("%(message)s"))
+    absl_logging.get_absl_handler().setFormatter(Plain())
     absl_logging.set_verbosity(absl_logging.WARNING)
     logging.getLogger("decode_prof").setLevel(logging.INFO)
 
@@ -199,4 +241,7 @@ _COMMANDS = {
     "export": _export,
     "diff": _diff,
     "view": _view,
+    "sweep": _sweep,
+    "calibrate": _calibrate,
+    "predict": _predict,
 }

@@ -19,6 +19,10 @@ class InputError(DecodeProfError):
     exit_status = 2
 
 
+class TooLargeError(InputError):
+    """A workload that does not fit in the device's memory."""
+
+
 class CaptureError(DecodeProfError):
     """A capture whose numbers cannot be trusted."""
 

@@ -1,7 +1,9 @@
 """The run record, `run.json`: what a run knows that its trace does not."""
 
+import codecs
+import datetime
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 import msgspec
 
@@ -10,8 +12,10 @@ from decode_prof.errors import InputError
 from decode_prof.names import Phase
 
 FORMAT_VERSION = 1
+FLAGS = ("XLA_FLAGS", "LIBTPU_INIT_ARGS")  # named one by one, since the environment also holds secrets
 STALE_NAMES = "compile_cache_ignores_scopes"  # among the flags
 Status = Literal["running", "complete", "interrupted", "failed"]
+_Stored = TypeVar("_Stored")
 _Rate = Annotated[float, msgspec.Meta(ge=1e-6, le=1e12)]
 
 
@@ -109,17 +113,32 @@ class _Versioned(msgspec.Struct):
     format_version: int
 
 
+def now() -> str:
+    return datetime.datetime.now().astimezone().isoformat(timespec="seconds")
+
+
+def encode(value: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(value), indent=1) + b"\n"
+
+
+def decode(content: bytes, kind: type[_Stored], name: str) -> _Stored:
+    """Of any JSON file with a `format_version`. Raises ValueError if it is not of that kind."""
+    content = content.removeprefix(codecs.BOM_UTF8)
+    if (version := msgspec.json.decode(content, type=_Versioned).format_version) > FORMAT_VERSION:
+        raise InputError(
+            f"{name} has format {version}, and this release reads up to {FORMAT_VERSION}: upgrade decode-prof."
+        )
+    return msgspec.json.decode(content, type=kind)
+
+
 def save(record: RunRecord, folder: Path) -> None:
-    run_folder.write_file(folder / run_folder.RECORD, msgspec.json.format(msgspec.json.encode(record), indent=1))
+    run_folder.write_file(folder / run_folder.RECORD, encode(record))
 
 
 def parse(content: bytes, name: str) -> RunRecord:
     try:
-        version = msgspec.json.decode(content, type=_Versioned).format_version
-        if version > FORMAT_VERSION:
-            raise InputError(f"{name} has format {version}, and this release reads up to {FORMAT_VERSION}: upgrade.")
-        return msgspec.json.decode(content, type=RunRecord)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        return decode(content, RunRecord, name)
+    except ValueError as error:
         raise InputError(
             f"{name} is not a run record ({error}). Name its {run_folder.CAPTURES} folder to read the trace alone."
         ) from error

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,6 +14,7 @@ from decode_prof.errors import InputError
 
 CONFIG = "config.yml"
 RECORD = "run.json"
+CALIBRATION = "calibration.json"  # the record of a folder of tables
 HLO = "hlo"
 SPANS = "spans"
 SECOND_CAPTURE = "command_buffers_off"  # a run folder of its own
@@ -37,6 +39,26 @@ def ensure_writable(folder: Path) -> None:
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
+
+
+@contextmanager
+def locked(folder: Path, wait: bool = True) -> Iterator[bool]:
+    """Whether this process has the folder to itself, which it always does if it waits."""
+    import filelock
+
+    ensure_writable(folder)
+    lock = filelock.FileLock(folder / ".lock")
+    with writing(folder), suppress(filelock.Timeout):
+        lock.acquire(blocking=wait)
+    try:
+        yield lock.is_locked
+    finally:
+        lock.release()
+
+
+def dated() -> str:
+    """The default name."""
+    return time.strftime("%Y%m%d-%H%M%S")
 
 
 def numbered(name: str) -> Iterator[str]:

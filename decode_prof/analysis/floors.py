@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from decode_prof.analysis.costs import Cost, Costs, Load
 from decode_prof.analysis.placing import Placing
 from decode_prof.analysis.results import Bound
+from decode_prof.peaks import tflops
 from decode_prof.record import Peaks
 from decode_prof.trace.form import Instruction, Marker, Op, Program, bits
 
@@ -115,14 +116,5 @@ def _bill(op: Op, cost: Cost | None, once: Mapping[Instruction, float], peaks: P
         return Bill()
     flops, moved = cost.flops if op.flops is None else op.flops, cost.bytes if op.bytes is None else op.bytes
     needed = sum(size * once[argument] for argument, size in cost.needed.items())
-    return Bill(flops, moved, needed, flops / peak_tflops(peaks, cost.dtype) / 1e6 if peaks else 0)
-
-
-def peak_tflops(peaks: Peaks, dtype: str) -> float:
-    """A type with no figure gets the nearest one that is not below it, so that the floor stays a floor."""
-    rates: Mapping[str, float] = dict(peaks.tflops.items())
-    size, floating = bits(dtype) if dtype else 32, "f" in dtype or not dtype
-    if size >= 32 and floating and "f32" in rates:
-        return rates["f32"]
-    name = "bf16" if size >= 16 else "fp4" if size < 8 else "fp8" if floating else "int8"
-    return max(rates.get(name, max(rates.values())), rates.get("f32", 0))
+    dtype = cost.dtype or "f32"
+    return Bill(flops, moved, needed, flops / tflops(peaks, bits(dtype), "f" in dtype) / 1e6 if peaks else 0)

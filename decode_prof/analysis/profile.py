@@ -3,8 +3,6 @@
 import collections
 from collections.abc import Sequence
 
-import msgspec
-
 from decode_prof import names, run_folder
 from decode_prof.analysis import checks, host_spans, steadiness, summary, timing
 from decode_prof.analysis.findings import Finder
@@ -12,6 +10,7 @@ from decode_prof.analysis.ledger import Ledger
 from decode_prof.analysis.placing import Placing
 from decode_prof.analysis.results import Breakdown, Finding, Profile
 from decode_prof.analysis.tables import PhaseTables
+from decode_prof.peaks import divided
 from decode_prof.record import Peaks, RunRecord
 from decode_prof.span_file import RankSpans
 from decode_prof.trace.form import Capture, Trace
@@ -39,7 +38,7 @@ class Account:
         steps, devices = timing.step_rows(book.steps, timed, run), timing.device_rows(timed)
         if peaks and kind == "cpu":
             hosts = collections.Counter(host for host, _ in {(row.host, row.device) for row in devices})
-            peaks = _divided(peaks, max(hosts.values(), default=1))
+            peaks = divided(peaks, max(hosts.values(), default=1))
         spans = host_spans.table(self.ranks, self.traces)
         tables, phases, breakdowns = [], {}, {}
         findings: list[Finding] = []
@@ -75,9 +74,3 @@ class Account:
             peaks=peaks,
             breakdowns=breakdowns,
         )
-
-
-def _divided(peaks: Peaks, devices: int) -> Peaks:
-    """The CPU devices of one host share its cores and its memory."""
-    tflops = {dtype: rate / devices for dtype, rate in peaks.tflops.items()}
-    return msgspec.structs.replace(peaks, bandwidth_gb_per_s=peaks.bandwidth_gb_per_s / devices, tflops=tflops)

@@ -8,10 +8,9 @@ import jax
 
 from decode_prof import peaks
 from decode_prof.capture import machine
-from decode_prof.record import STALE_NAMES, Device, Peaks
+from decode_prof.record import FLAGS, STALE_NAMES, Device, Peaks
 
 _PACKAGES = ("decode-prof", "jax", "jaxlib", "flax", "libtpu")
-_FLAGS = ("XLA_FLAGS", "LIBTPU_INIT_ARGS")  # named one by one, since the environment also holds secrets
 
 
 def versions() -> dict[str, str]:
@@ -22,7 +21,7 @@ def versions() -> dict[str, str]:
 def flags() -> dict[str, str]:
     settings = jax.config.values
     stale = settings["jax_compilation_cache_dir"] and not settings["jax_compilation_cache_include_metadata_in_key"]
-    return {name: os.environ.get(name, "") for name in _FLAGS} | ({STALE_NAMES: "true"} if stale else {})
+    return {name: os.environ.get(name, "") for name in FLAGS} | ({STALE_NAMES: "true"} if stale else {})
 
 
 def device_peaks(table: dict[str, Peaks]) -> Peaks | None:

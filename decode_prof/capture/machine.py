@@ -20,7 +20,7 @@ _LEAST_BYTES, _MOST_BYTES = 192 << 20, 1 << 30
 _SIDE = 768  # of a matrix that keeps two cores busy. More cores get more rows
 _PROBE_BYTES = 96 << 20
 _TICK_S = 0.02  # the error in the kernel's count of the cores' time
-_FRESH_S = 3
+_FRESH_S, _SETTLED_S = 3, 30  # how long the first reading serves, and each later one
 _readings: list[tuple[float, float]] = []  # of the bandwidth: when, and GB/s
 
 
@@ -31,7 +31,7 @@ def peaks() -> Peaks:
     """
     cores = _cores()
     f32, bf16 = _tflops("float32", cores), _tflops("bfloat16", cores)
-    if not _readings or time.monotonic() > _readings[-1][0] + _FRESH_S:
+    if not _readings or time.monotonic() > _readings[-1][0] + (_SETTLED_S if _readings[1:] else _FRESH_S):
         _readings.append((time.monotonic(), round(_bandwidth(cores), 2)))
     return Peaks(max(rate for _, rate in _readings), {"f32": f32, "bf16": max(f32, bf16)}, "measured by this run")
 
@@ -94,7 +94,7 @@ def _tflops(dtype: str, cores: int) -> float:
 
 def _bandwidth(cores: int) -> float:
     """GB/s of reading an array several times the size of the caches, a part on each core."""
-    size = min(max(_LEAST_BYTES, 4 * _cache_bytes()), _MOST_BYTES)
+    size = min(max(_LEAST_BYTES, 4 * cache_bytes()), _MOST_BYTES)
     with ThreadPoolExecutor(cores) as pool:
         parts = list(pool.map(lambda _: np.ones((size // cores // 16384, 4096), np.float32), range(cores)))
         vector = np.ones(4096, np.float32)
@@ -105,7 +105,7 @@ def _bandwidth(cores: int) -> float:
         return sum(part.nbytes for part in parts) / min(min(_times_s(way, 8)) for way in ways) / 1e9
 
 
-def _cache_bytes() -> int:
+def cache_bytes() -> int:
     with contextlib.suppress(OSError, ValueError):
         return int(Path("/sys/devices/system/cpu/cpu0/cache/index3/size").read_text().strip().removesuffix("K")) << 10
     return 0

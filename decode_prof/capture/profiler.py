@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import datetime
 import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -80,7 +79,7 @@ class LoopProfiler:
                 raise InputError("JAX's profiler is already running. Call jax.profiler.stop_trace() first.")
             self._setup = setup = self._prepare()
             self.folder, self._schedule = setup.folder, Schedule(setup.window)
-            self._started = datetime.datetime.now().astimezone().isoformat(timespec="seconds")
+            self._started = record.now()
             self._versions = environment.versions()
             self._recorder = resources.enter_context(recorder.recording())
             with run_folder.writing(self.folder):

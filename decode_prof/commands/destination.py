@@ -1,6 +1,5 @@
 """Gets the files of every host into one run folder, which may be behind an fsspec URL."""
 
-import datetime
 import logging
 import posixpath
 import secrets
@@ -91,7 +90,7 @@ class Destination:
                     self._sent[file] = file.stat().st_size
 
     def _free_name(self, run_name: str) -> str:
-        now = f"{datetime.datetime.now():%Y%m%d-%H%M%S}"
+        now = run_folder.dated()
         if not self._remote:
             return run_folder.claim(Path(self._parent, run_name or now)).name
         # An object store has no atomic mkdir, so a default name carries a random part, and a file holds the place.

@@ -18,7 +18,14 @@ from decode_prof.errors import CaptureError, InputError
 from decode_prof.trace.locate import Location
 
 Side = PathLike | Sequence[PathLike]
-_NOT_SETTINGS = ("run_name", "base_output_directory", "coordinator_address", "jax_cache_dir")
+_NOT_SETTINGS = (
+    "run_name",
+    "base_output_directory",
+    "coordinator_address",
+    "jax_cache_dir",
+    "device",
+    "network_device",
+)
 
 
 def diff(a: Side, b: Side, *, markers: Sequence[str] = (), complete: bool = False) -> Comparison:

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from decode_prof.capture.profiler import Hook
     from decode_prof.commands.destination import Destination
     from decode_prof.commands.loop import Loop
+    from decode_prof.engine.build import Plan
+    from decode_prof.engine.kept import Kept
 
 _log = logging.getLogger(__name__)
 
@@ -38,19 +40,23 @@ def run(config: str | Path, overrides: Overrides = (), post_process: "Sequence[H
 
     Each hook is called with the run folder, after the tables are written. One that fails is logged, and the rest go on.
     """
-    settings = load(config, overrides)
+    return execute(load(config, overrides), post_process)[0]
+
+
+def execute(settings: Config, post_process: "Sequence[Hook]" = (), kept: "Kept | None" = None) -> "tuple[Run, Plan]":
     with recording():  # the spans wait in memory until there is a run folder
-        result = _decode(*_prepare(settings), post_process)
+        loop, destination = _prepare(settings, kept)
+        result = _decode(loop, destination, post_process)
     expected = settings.autoregressive_decode_assert
     if not result.text[0].startswith(expected):
         raise CheckError(
             f"autoregressive_decode_assert: the text starts with {result.text[0][: len(expected) + 20]!r}, "
             f"not {expected!r}. The run is in {result.folder}."
         )
-    return result
+    return result, loop.plan
 
 
-def _prepare(settings: Config) -> "tuple[Loop, Destination]":
+def _prepare(settings: Config, kept: "Kept | None") -> "tuple[Loop, Destination]":
     source = resolve(settings)
     own_peaks = peaks.read(settings.peaks_file) if settings.peaks_file else {}
 
@@ -65,11 +71,13 @@ def _prepare(settings: Config) -> "tuple[Loop, Destination]":
     from decode_prof.commands.destination import Destination
     from decode_prof.commands.loop import Loop
     from decode_prof.engine.build import Plan
+    from decode_prof.engine.devices import within_memory
 
     plan = Plan(settings, source, rows)
     names = plan.mesh.local_devices[0].device_kind, source.label
     destination = Destination(settings.base_output_directory, *map(run_folder.folder_name, names))
-    loop = Loop(plan, tokenizer, own_peaks)
+    with within_memory():
+        loop = Loop(plan, tokenizer, own_peaks, kept)
     destination.claim(settings.run_name)
     return loop, destination
 

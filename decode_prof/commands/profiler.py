@@ -3,7 +3,6 @@
 import logging
 import os
 import subprocess
-import sys
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +15,7 @@ import msgspec
 from decode_prof import peaks, record, run_folder, span_file
 from decode_prof.capture import options, tracers
 from decode_prof.capture.profiler import Hook, LoopProfiler, Setup
+from decode_prof.commands.worker import python
 from decode_prof.errors import CaptureError, InputError
 
 if TYPE_CHECKING:
@@ -163,8 +163,7 @@ def _is_over(folder: Path) -> bool:
 
 
 def _post_process_elsewhere(path: Path) -> None:
-    command = [sys.executable, "-m", "decode_prof", "analyze", "--tracks", str(path)]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    command, environment = python("decode_prof", "analyze", "--tracks", str(path))
     done = subprocess.run(command, capture_output=True, text=True, env=environment, errors="replace")
     if done.returncode:
         raise CaptureError(done.stderr.strip().removeprefix("error: ") or f"analyze exited with {done.returncode}")

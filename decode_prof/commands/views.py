@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from decode_prof import names, run_folder
+from decode_prof import names
 from decode_prof.analysis.results import Profile
 from decode_prof.commands import results, timelines
 from decode_prof.commands.analyze import account_of
 from decode_prof.commands.sources import Source
 from decode_prof.errors import CaptureError, InputError
 from decode_prof.names import Phase
-from decode_prof.trace.locate import Location, is_trace
 from decode_prof.trace.markers import MarkerRules
 
 if TYPE_CHECKING:
@@ -71,13 +70,3 @@ def export_chrome(source: Source, markers: Sequence[str]) -> bytes:
     if not account.book.booked and not any(rank.rows for rank in account.ranks):
         raise CaptureError(f"{source.root} has neither op events nor spans.")
     return chrome.export(timelines.merged(account))
-
-
-def save(content: bytes, out: str, inputs: Sequence[str]) -> None:
-    """Replaces a file of that name, unless it is a recording, which cannot be made again."""
-    path = Path(out).expanduser()
-    recording = path.name in (run_folder.RECORD, run_folder.CONFIG) or run_folder.is_spans_file(path.name)
-    recording |= path.exists() and (is_trace(Location(path.name)) or path.resolve().as_posix() in inputs)
-    if "://" in out or path.is_dir() or recording:
-        raise InputError(f"{out} must name a local file that is not part of the trace.")
-    run_folder.write_file(path, content)

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import yaml
@@ -18,16 +19,43 @@ Overrides = Sequence[str] | Mapping[str, object]
 
 def load(path: str | Path, overrides: Overrides = ()) -> Config:
     """Rising precedence: defaults, `base_config` parents, the file, `M_<KEY>` variables, the overrides."""
+    if isinstance(overrides, Mapping):
+        given = {key: typed(key, value, "overrides") for key, value in overrides.items()}
+    else:
+        given = {key: typed_line(key, text, "command line") for key, text in map(split, overrides)}
+    return checked(maxtext.without_foreign_keys(read(path) | given))
+
+
+def read(path: str | Path) -> dict[str, Any]:
+    """Every key, as all but the overrides leave it."""
     values = files.read(files.PACKAGED / "base.yml") | files.read(files.find(path))
     for key in KEYS:
         if (variable := f"M_{key.upper()}") in os.environ:
             values[key] = typed_line(key, os.environ[variable], f"environment variable {variable}")
-    values |= _typed_overrides(overrides)
-    values = maxtext.without_foreign_keys(values)
-    model_keys = {key: value for key in MODEL_KEYS if (value := values.pop(key)) is not None}
-    config = msgspec.convert(values | {"model_keys": model_keys}, Config)
+    return values
+
+
+def split(override: str) -> tuple[str, str]:
+    key, equals, text = override.partition("=")
+    if not equals:
+        raise InputError(f"{override!r} is not of the form key=value. Put quotes around a value with spaces.")
+    return key, text
+
+
+def checked(values: Mapping[str, object]) -> Config:
+    model_keys = {key: values[key] for key in MODEL_KEYS if values[key] is not None}
+    config = msgspec.convert({**values, "model_keys": model_keys}, Config)
     _check(config)
     return config
+
+
+def local_base(config: Config, command: str, runs: bool = False) -> Path:
+    """`base_output_directory`, for a command that takes no URL and, if it `runs` a model, only one host."""
+    if "://" in config.base_output_directory:
+        raise InputError(f"{command} needs base_output_directory to be a local folder, not a URL.")
+    if runs and config.coordinator_address:
+        raise InputError(f"{command} runs on one host. Drop coordinator_address.")
+    return Path(config.base_output_directory).expanduser()
 
 
 def to_yaml(config: Config) -> str:
@@ -35,19 +63,6 @@ def to_yaml(config: Config) -> str:
     values |= values.pop("model_keys")
     readable = not any("\x85" in text for text in config.prompts)  # PyYAML would read that back as a space
     return yaml.safe_dump(values, sort_keys=False, allow_unicode=readable)
-
-
-def _typed_overrides(overrides: Overrides) -> dict[str, object]:
-    if isinstance(overrides, Mapping):
-        plain = {key: str(value) if isinstance(value, Path) else value for key, value in overrides.items()}
-        return {key: typed(key, value, "overrides") for key, value in plain.items()}
-    values = {}
-    for override in overrides:
-        key, equals, text = override.partition("=")
-        if not equals:
-            raise InputError(f"{override!r} is not of the form key=value. Put quotes around a value with spaces.")
-        values[key] = typed_line(key, text, "command line")
-    return values
 
 
 def _check(config: Config) -> None:

@@ -27,6 +27,8 @@ _FROM_MODEL_NAME = "Weights and tokenizer come from model_name: give a Hugging F
 ADVICE = {
     "load_parameters_path": _FROM_MODEL_NAME,
     "tokenizer_path": _FROM_MODEL_NAME,
+    "inference_microbenchmark_prefill_lengths": "Use decode-prof sweep CONFIG max_prefill_predict_length=64,128,256.",
+    "inference_microbenchmark_loop_iters": "prefill_repeats and max_target_length set the numbers of steps.",
     "hf_access_token": "Run `hf auth login`, or set HF_TOKEN, so that the token stays out of the run folder.",
 }
 # MaxText's Gemma 2 files count a local and a global layer as one. By width, the numbers that they give.

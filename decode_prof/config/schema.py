@@ -87,6 +87,7 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     attention: Literal["autoselected", "dot_product", "flash", "cudnn_flash_jax", "cudnn_flash_te"]
     use_chunked_prefill: bool
     prefill_chunk_size: Count
+    prefill_repeats: Few | None
     steps_in_flight: Count | None
     jax_cache_dir: str
 
@@ -114,11 +115,20 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     base_output_directory: Annotated[str, Meta(min_length=1)]
     run_name: str
 
+    device: str
+    network_device: str
+    calibration_max_step_ms: Positive
+
     model_keys: dict[str, object]  # the keys of Architecture that the config sets
 
     @property
     def generate_steps(self) -> int:
         return self.max_target_length - self.max_prefill_predict_length
+
+    @property
+    def batch(self) -> int:
+        """Once `sizes.resolved` has filled it in."""
+        return round((self.per_device_batch_size or 0) * self.ici_data_parallelism * self.ici_tensor_parallelism)
 
     @property
     def prefill_chunks(self) -> list[int]:

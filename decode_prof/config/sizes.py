@@ -1,15 +1,9 @@
-"""The mesh and the batch that a config asks for."""
+"""The mesh, the batch and the types that a config asks for."""
 
-from typing import NamedTuple
+import msgspec
 
 from decode_prof.config.schema import Config
 from decode_prof.errors import InputError
-
-
-class Sizes(NamedTuple):
-    data: int
-    tensor: int
-    batch: int
 
 
 def check(config: Config) -> None:
@@ -21,15 +15,25 @@ def check(config: Config) -> None:
         _batch(config, data, tensor)
 
 
-def resolve(config: Config, devices: int, several_hosts: bool) -> Sizes:
+def resolved(config: Config, devices: int, on_cpu: bool, several_hosts: bool = False) -> Config:
+    """With nothing left to the machine."""
     data, tensor = config.ici_data_parallelism, config.ici_tensor_parallelism
     must_fill = several_hosts or -1 in (data, tensor)
     data, tensor = (devices // tensor, tensor) if data == -1 else (data, devices // data if tensor == -1 else tensor)
     if data * tensor > devices or (must_fill and data * tensor != devices):
         raise InputError(
-            f"{_mesh(config)} does not {'fill' if must_fill else 'fit'} the {devices} devices that JAX has."
+            f"{_mesh(config)} does not {'fill' if must_fill else 'fit'} the {devices} devices that there are."
         )
-    return Sizes(data, tensor, _batch(config, data, tensor))
+    dtype = config.dtype or ("float32" if on_cpu else "bfloat16")
+    return msgspec.structs.replace(
+        config,
+        ici_data_parallelism=data,
+        ici_tensor_parallelism=tensor,
+        per_device_batch_size=_batch(config, data, tensor) / (data * tensor),
+        dtype=dtype,
+        weight_dtype=config.weight_dtype or dtype,
+        steps_in_flight=config.steps_in_flight or (1 if on_cpu else 2),
+    )
 
 
 def _mesh(config: Config) -> str:

@@ -7,6 +7,7 @@ import difflib
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 
 import msgspec
 import yaml
@@ -49,7 +50,7 @@ def _readings(value: object, kinds: tuple[inspect.Type, ...]) -> Iterator[object
     """What the writer may have meant, the most literal first."""
     if isinstance(value, dict):
         yield {name: _option(item) for name, item in value.items()}
-    yield value
+    yield str(value) if isinstance(value, Path) else value
     text = "" if value is None else value
     if not isinstance(text, str):
         return

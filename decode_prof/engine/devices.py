@@ -2,6 +2,8 @@
 
 import itertools
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import jax
@@ -10,11 +12,14 @@ from jax.experimental.compilation_cache import compilation_cache
 from jax.sharding import AxisType, Mesh
 
 from decode_prof.config.schema import Config
-from decode_prof.config.sizes import Sizes
-from decode_prof.errors import InputError
+from decode_prof.errors import InputError, TooLargeError
 from decode_prof.model.layout import DATA, TENSOR
 
 _CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_SAVING = (
+    "For weights, use ici_tensor_parallelism, weight_dtype or quantization=int8; for the cache, "
+    "per_device_batch_size, max_target_length or quantize_kvcache; for activations, use_chunked_prefill."
+)
 _MEETINGS = itertools.count()
 _MEETING_TIMEOUT_MS = 3_600_000  # saving or uploading a large trace takes many minutes
 
@@ -57,27 +62,38 @@ def platform() -> str:
     return "cuda" if "cuda" in device.client.platform_version.lower() else "rocm"
 
 
-def mesh(sizes: Sizes) -> Mesh:
-    used = jax.devices()[: sizes.data * sizes.tensor]
+def mesh(data: int, tensor: int) -> Mesh:
+    used = jax.devices()[: data * tensor]
     try:
-        return jax.make_mesh((sizes.data, sizes.tensor), (DATA, TENSOR), (AxisType.Auto,) * 2, devices=used)
+        return jax.make_mesh((data, tensor), (DATA, TENSOR), (AxisType.Auto,) * 2, devices=used)
     except (ValueError, NotImplementedError, AssertionError) as error:
-        raise InputError(
-            f"a mesh of {sizes.data} by {sizes.tensor} does not fit how the devices are wired: {error}"
-        ) from error
+        raise InputError(f"a mesh of {data} by {tensor} does not fit how the devices are wired: {error}") from error
+
+
+def memory_bytes(mesh: Mesh) -> int:
+    """Of one device. Those of a CPU share the host's."""
+    own = (mesh.local_devices[0].memory_stats() or {}).get("bytes_limit")
+    return int(own or _host_memory() // len(mesh.local_devices))
+
+
+@contextmanager
+def within_memory() -> Iterator[None]:
+    """For an allocation that fails although `check_memory` passed."""
+    try:
+        yield
+    except (MemoryError, jax.errors.JaxRuntimeError) as error:
+        if not isinstance(error, MemoryError) and "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        raise TooLargeError(f"out of memory: {str(error).partition(chr(10))[0]} {_SAVING}") from error
 
 
 def check_memory(mesh: Mesh, weight_bytes: int, cache_bytes: int, scratch_bytes: int = 0) -> None:
     """The sizes are for one device."""
-    limit = (mesh.local_devices[0].memory_stats() or {}).get("bytes_limit") or _host_memory() // len(mesh.local_devices)
-    if weight_bytes + cache_bytes + scratch_bytes > limit:
+    if weight_bytes + cache_bytes + scratch_bytes > (limit := memory_bytes(mesh)):
         scratch = f" and {scratch_bytes / 1e9:.1f} GB for activations" * bool(scratch_bytes)
-        raise InputError(
+        raise TooLargeError(
             f"each device needs {weight_bytes / 1e9:.1f} GB for weights, {cache_bytes / 1e9:.1f} GB for the cache"
-            f"{scratch}, but has {limit / 1e9:.1f} GB. "
-            "For weights, use ici_tensor_parallelism, weight_dtype or quantization=int8; "
-            "for the cache, per_device_batch_size, max_target_length or quantize_kvcache; "
-            "for activations, use_chunked_prefill."
+            f"{scratch}, but has {limit / 1e9:.1f} GB. {_SAVING}"
         )
 
 

@@ -1,6 +1,5 @@
 """The prefill and generate programs, as functions of shapes alone: they can be lowered for any mesh and platform."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -8,7 +7,7 @@ from flax import nnx
 from jax.sharding import NamedSharding, PartitionSpec
 
 from decode_prof.config.schema import Config
-from decode_prof.engine.sampling import sample
+from decode_prof.engine import sampling
 from decode_prof.model import shapes
 from decode_prof.model.cache import Cache, Cursor
 from decode_prof.model.decoder import Decoder
@@ -26,6 +25,7 @@ class Programs:
         self._weights = shapes.nested(decoder, self.weights)
         self._graph = nnx.graphdef(decoder)  # split once: walking the module graph costs more than a small step
         self._mesh, self._batch, self._config = mesh, batch, config
+        self.identity = decoder.spec, mesh, batch, config.max_target_length, sampling.settings(config)
 
     def logits(self, weights: Weights, cache: Cache, tokens: jax.Array, cursor: Cursor) -> tuple[jax.Array, Cache]:
         weight_specs, cache_specs = jax.tree.map(lambda shape: shape.sharding.spec, (self._weights, self.cache))
@@ -41,19 +41,17 @@ class Programs:
         result: tuple[jax.Array, Cache] = forward(weights, cache, tokens, cursor)
         return result
 
-    def prefill(self, length: int) -> tuple[Callable[..., Outputs], tuple[object, ...]]:
-        """The jitted function for a prompt or one chunk of it, and the shapes of its arguments."""
-        return self._program("prefill", length, continues=len(self._config.prefill_chunks) > 1)
+    def step(self, name: str, length: int, continues: bool) -> tuple[Any, tuple[object, ...]]:
+        """The jitted function that takes in `length` tokens a row, and the shapes of its arguments.
 
-    def generate(self) -> tuple[Callable[..., Outputs], tuple[object, ...]]:
-        return self._program("generate", 1, continues=True)
+        Unless it `continues`, the cache holds nothing before them.
+        """
 
-    def _program(self, name: str, length: int, continues: bool) -> tuple[Callable[..., Outputs], tuple[object, ...]]:
         def step(weights: Weights, cache: Cache, tokens: jax.Array, cursor: Cursor) -> Outputs:
             logits, cache = self.logits(weights, cache, tokens, cursor)
             with jax.named_scope("sample"):
                 slot = cursor.start + length
-                return sample(logits, slot, self._config)[:, None], slot, cache
+                return sampling.sample(logits, slot, self._config)[:, None], slot, cache
 
         def ints(sharding: NamedSharding, *shape: int) -> Any:
             return jax.ShapeDtypeStruct(shape, "int32", sharding=sharding)

@@ -3,7 +3,12 @@
 import jax
 import jax.numpy as jnp
 
-from decode_prof.config.schema import Config
+from decode_prof.config.schema import KEYS, Config
+
+
+def settings(config: Config) -> tuple[object, ...]:
+    """All that `sample` reads."""
+    return config.init_weights_seed, *(getattr(config, key) for key in KEYS if key.startswith("decode_sampling_"))
 
 
 def sample(logits: jax.Array, slot: jax.Array | int, config: Config) -> jax.Array:

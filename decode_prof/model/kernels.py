@@ -13,9 +13,8 @@ from decode_prof.model.cache import LayerCache
 from decode_prof.model.layers import soft_cap
 from decode_prof.model.products import product
 from decode_prof.model.sight import MASKED, NO_WINDOW, Sight
-from decode_prof.model.spec import Kernel, Spec
+from decode_prof.model.spec import FUSED, Kernel, Spec
 
-_FUSED: dict[str, Kernel] = {"tpu": "flash", "cuda": "cudnn_flash_jax"}
 _TRIAL_LENGTH = 2048  # plain products need memory for the square of it
 _TOLERANCE = 0.05  # between a fused kernel and plain products, for values of about 1 in 16 bits
 
@@ -30,10 +29,6 @@ def attend(spec: Spec, q: jax.Array, seen: LayerCache, sight: Sight) -> jax.Arra
 
         return flash(q, seen, sight, scale, spec.model.attn_logits_soft_cap, interpret=spec.platform != "tpu")
     return _plain(spec, q, seen, sight, scale) if spec.kernel == "dot_product" else _cudnn(q, seen, sight, scale)
-
-
-def cache_slots(spec: Spec, length: int) -> int:
-    return -(-length // 128) * 128 if spec.kernel == "flash" else length  # it reads whole blocks
 
 
 def _plain(spec: Spec, q: jax.Array, seen: LayerCache, sight: Sight, scale: float) -> jax.Array:
@@ -65,7 +60,7 @@ def _cudnn(q: jax.Array, seen: LayerCache, sight: Sight, scale: float, implement
 
 def choose(spec: Spec, wanted: str, lengths: set[int], slots: int) -> Kernel:
     """A fused kernel is taken only if it agrees with plain products on this device, for each length of a call."""
-    fused = _FUSED.get(spec.platform)
+    fused = FUSED.get(spec.platform)
     if wanted == "dot_product" or (wanted == "autoselected" and fused is None):
         return "dot_product"
     if fused is None or wanted.replace("_te", "_jax") not in ("autoselected", fused):
@@ -84,7 +79,7 @@ def _obstacle(spec: Spec, lengths: set[int], slots: int) -> str | None:
     if spec.kernel == "cudnn_flash_jax" and (spec.dtype == "float32" or spec.model.attn_logits_soft_cap):
         return "it takes neither float32 nor a soft cap"
     try:
-        slots = cache_slots(spec, min(slots, 2 * _TRIAL_LENGTH))
+        slots = spec.cache_slots(min(slots, 2 * _TRIAL_LENGTH))
         error = max(disagreement(spec, min(length, _TRIAL_LENGTH), slots) for length in lengths)
     except Exception as refusal:  # cuDNN and Mosaic each have limits on shapes, and errors of their own for them
         return str(refusal).strip().partition("\n")[0]

@@ -1,12 +1,18 @@
 """The modules that hold weights. They run inside `shard_map`, and so see one shard's part of them."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
 
 from decode_prof.model import products
 from decode_prof.model.layout import TENSOR, Axis
-from decode_prof.model.spec import Spec
+from decode_prof.model.spec import Spec, Weight
+
+
+def _param(spec: Spec, *axes: Axis, fill: float | None = None) -> nnx.Param[Any]:
+    return nnx.Param(Weight(axes, spec.weight_dtype, fill))
 
 
 class Linear(nnx.Module):
@@ -18,9 +24,9 @@ class Linear(nnx.Module):
         self.spec = spec
         self.partial = axes[-1].take is not None  # each shard has some of the inputs, and so a part of the sum
         self.streamed = products.streams(spec, dtype, sliced=len(axes) > 2 or spec.scan)
-        self.kernel = spec.weight(*axes, dtype=dtype, streamed=self.streamed)
-        self.scale = spec.weight(*axes[:-1], dtype="float32") if quantized else None
-        self.bias = spec.weight(axes[-2], fill=0) if bias else None
+        self.kernel: nnx.Param[Any] = nnx.Param(Weight(axes, dtype, streamed=self.streamed))
+        self.scale: nnx.Param[Any] | None = nnx.Param(Weight(axes[:-1], "float32")) if quantized else None
+        self.bias = _param(spec, axes[-2], fill=0) if bias else None
 
     def __call__(self, x: jax.Array) -> jax.Array:
         """[rows, inputs] to [rows, outputs], in float32."""
@@ -43,8 +49,8 @@ class Linear(nnx.Module):
 class Norm(nnx.Module):
     def __init__(self, spec: Spec, width: Axis) -> None:
         self.spec = spec
-        self.gain = spec.weight(width, fill=1 - spec.family.gain_offset)
-        self.bias = spec.weight(width, fill=0) if spec.family.layer_norm else None
+        self.gain = _param(spec, width, fill=1 - spec.family.gain_offset)
+        self.bias = _param(spec, width, fill=0) if spec.family.layer_norm else None
 
     def __call__(self, x: jax.Array) -> jax.Array:
         x = x.astype(jnp.float32)
@@ -61,7 +67,7 @@ class Embed(Linear):
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec, spec.layout.split(spec.model.vocab_size), spec.width, may_quantize=False)
         learned = spec.model.max_position_embeddings if spec.family.learned_positions else None
-        self.positions = spec.weight(Axis(learned), spec.width) if learned else None
+        self.positions = _param(spec, Axis(learned), spec.width) if learned else None
 
     def look_up(self, tokens: jax.Array, positions: jax.Array) -> jax.Array:
         table, sharded = self.kernel[...], self.spec.shards > 1

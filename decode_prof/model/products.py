@@ -1,4 +1,4 @@
-"""Matrix products, accumulated and returned in float32. All that only XLA:CPU needs is in this file.
+"""Matrix products, accumulated and returned in float32. Their forms for XLA:CPU are all in this file.
 
 Left to itself, XLA:CPU converts a narrow matrix to float32 in memory on every step, which is up to 30 times slower
 than reading it. The forms here were the fastest on JAX 0.10 and 0.12; tools/bench_decode.py shows if they still are.
@@ -21,11 +21,6 @@ def streams(spec: Spec, dtype: str, sliced: bool) -> bool:
     """Whether to store weights with `for_streaming`. Unlike a library kernel, `_streamed` reads a slice in place."""
     for_one_row = spec.one_row and (dtype != "float32" or sliced)
     return spec.platform == "cpu" and (for_one_row or dtype == "bfloat16" != spec.dtype)
-
-
-def cache_dtype(platform: str, dtype: str) -> str:
-    """XLA:CPU rewrites a whole 16-bit cache to update one slot, so there its values are held in 32 bits."""
-    return "float32" if platform == "cpu" else dtype
 
 
 def for_streaming(weights: jax.Array) -> jax.Array:

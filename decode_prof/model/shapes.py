@@ -2,13 +2,14 @@
 
 import dataclasses
 import math
+from collections.abc import Hashable
 from typing import Any
 
 import jax
 from flax import nnx, traverse_util
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
-from decode_prof.model import kernels, products
+from decode_prof.model import products
 from decode_prof.model.cache import Cache, LayerCache
 from decode_prof.model.decoder import SCANNED, Decoder
 from decode_prof.model.layout import DATA, TENSOR
@@ -54,12 +55,17 @@ def of_weights(decoder: Decoder, mesh: AnyMesh) -> dict[str, jax.ShapeDtypeStruc
     return {path: _stored(weight, mesh, stacking(decoder, path)) for path, weight in declared(decoder).items()}
 
 
+def identity(decoder: Decoder, mesh: AnyMesh) -> Hashable:
+    """Decoders with the same one can share their weights."""
+    streamed = tuple(weight.streamed for weight in declared(decoder).values())
+    return decoder.spec.model, decoder.spec.weight_dtype, streamed, tuple(of_weights(decoder, mesh).items())
+
+
 def of_cache(decoder: Decoder, mesh: AnyMesh, batch: int, length: int) -> Cache:
     spec, stack = decoder.spec, stacking(decoder, decoder.layer_names[0])
-    shape = (*stack, batch * spec.layout.groups * spec.shards, kernels.cache_slots(spec, length))
+    shape = (*stack, batch * spec.layout.groups * spec.shards, spec.cache_slots(length))
     sharding = NamedSharding(mesh, PartitionSpec(*[None] * len(stack), (DATA, TENSOR)))
-    dtype = "int8" if spec.int8_cache else products.cache_dtype(spec.platform, spec.dtype)
-    vectors: Any = jax.ShapeDtypeStruct((*shape, spec.model.head_dim), dtype, sharding=sharding)
+    vectors: Any = jax.ShapeDtypeStruct((*shape, spec.model.head_dim), spec.cache_dtype, sharding=sharding)
     scales: Any = jax.ShapeDtypeStruct(shape, "float32", sharding=sharding) if spec.int8_cache else None
     return dict.fromkeys(decoder.layer_names, LayerCache(vectors, vectors, scales, scales))
 

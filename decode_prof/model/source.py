@@ -1,5 +1,6 @@
 """Resolves `model_name` to an architecture and a place to get weights from, without loading any."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -27,7 +28,8 @@ class ModelSource:
     end_tokens: frozenset[int] = frozenset()
 
 
-def resolve(config: Config) -> ModelSource:
+def resolve(config: Config, known: Mapping[str, Architecture] | None = None) -> ModelSource:
+    """`known` has the shapes of Hugging Face ids that need not be fetched, for random weights."""
     name = config.model_name
     preset = next((path for path in PRESETS.glob("*.yml") if path.stem == name), None)
     if name.endswith((".yml", ".yaml")):
@@ -39,6 +41,8 @@ def resolve(config: Config) -> ModelSource:
         label = f"custom-{architecture.decoder_block}" if whole_model else preset.stem
         return ModelSource(name, label, architecture, {} if whole_model else changed)
     repository = Repository.named(name)
+    if known and name in known and not repository.local:
+        return ModelSource(name, name, *_architecture(msgspec.structs.asdict(known[name]), config))
     label = Path(repository.name).name if repository.local else name
     hf = repository.read_json("config.json", "model_name takes a checkpoint as Transformers saves it.")
     where = f"config.json of {name}"

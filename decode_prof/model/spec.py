@@ -1,15 +1,14 @@
-"""All that shapes the compiled program, and the description of a weight that follows from it."""
+"""All that shapes the compiled program, and the description of a weight that follows from it. It needs no JAX."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
-from flax import nnx
-
-from decode_prof.config.schema import Architecture
+from decode_prof.config.schema import Architecture, Config
 from decode_prof.model.families import FAMILIES, Family
 from decode_prof.model.layout import Axis, Layout
 
 Kernel = Literal["dot_product", "flash", "cudnn_flash_jax"]
+FUSED: dict[str, Kernel] = {"tpu": "flash", "cuda": "cudnn_flash_jax"}  # by platform
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +34,22 @@ class Spec:
     scan: bool = False
     kernel: Kernel = "dot_product"
 
+    @classmethod
+    def of(cls, config: Config, model: Architecture, platform: str, kernel: Kernel = "dot_product") -> "Spec":
+        """`config` is one that `sizes.resolved` has filled in."""
+        return cls(
+            model,
+            str(config.dtype),
+            str(config.weight_dtype),
+            platform,
+            one_row=config.batch == config.ici_data_parallelism,
+            shards=config.ici_tensor_parallelism,
+            int8_weights=config.quantization == "int8",
+            int8_cache=config.quantize_kvcache,
+            scan=config.scan_layers,
+            kernel=kernel,
+        )
+
     @property
     def family(self) -> Family:
         return FAMILIES[self.model.decoder_block]
@@ -47,5 +62,10 @@ class Spec:
     def width(self) -> Axis:
         return Axis(self.model.base_emb_dim)
 
-    def weight(self, *axes: Axis, dtype: str = "", fill: float | None = None, streamed: bool = False) -> nnx.Param[Any]:
-        return nnx.Param(Weight(axes, dtype or self.weight_dtype, fill, streamed))
+    @property
+    def cache_dtype(self) -> str:
+        """XLA:CPU rewrites a whole 16-bit cache to update one slot, so there its values are held in 32 bits."""
+        return "int8" if self.int8_cache else "float32" if self.platform == "cpu" else self.dtype
+
+    def cache_slots(self, length: int) -> int:
+        return -(-length // 128) * 128 if self.kernel == "flash" else length  # it reads whole blocks

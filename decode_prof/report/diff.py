@@ -8,8 +8,8 @@ import msgspec
 from decode_prof import names
 from decode_prof.analysis.changes import Cause, Comparison, PhaseChange
 from decode_prof.names import Phase
-from decode_prof.report import html, table
-from decode_prof.report.table import Line
+from decode_prof.report import columns, html
+from decode_prof.report.columns import Line
 from decode_prof.report.text import printable
 from decode_prof.units import amount, duration
 
@@ -106,7 +106,7 @@ def lines(comparison: Comparison, width: int) -> Iterator[Line]:
     for section in _sections(comparison, _SHORT):
         yield Line("")
         yield Line(section.title, "bold")
-        yield from table.aligned(section.header, [(row, "") for row in section.rows], width)
+        yield from columns.aligned(section.header, [(row, "") for row in section.rows], width)
 
 
 def json(comparison: Comparison) -> bytes:

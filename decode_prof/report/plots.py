@@ -1,7 +1,5 @@
 """`plot`: each traced step of a phase, divided by module or by op category."""
 
-import io
-import warnings
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
@@ -9,20 +7,18 @@ from typing import Any
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from decode_prof import names
 from decode_prof.analysis.results import Floats, Leaf, Profile
 from decode_prof.names import Phase
 from decode_prof.report import headline, tree
-from decode_prof.report.text import printable
+from decode_prof.report.figure import content, drawing, label
 from decode_prof.units import duration
 
 _OTHERS = "[others]"
 _GREYS = {_OTHERS: "#9a9a9a", names.UNATTRIBUTED: "#555555", names.IDLE: "#dddddd"}
 _MOST_BARS = 60
-_STYLE = {"text.parse_math": False, "svg.fonttype": "none", "axes.spines.top": False, "axes.spines.right": False}
 
 
 @dataclass(frozen=True)
@@ -64,22 +60,14 @@ def is_named(part: str, wanted: Collection[str]) -> bool:
 def draw(profile: Profile, phase: Phase, options: Options) -> bytes:
     groups = series(profile, phase, options)
     untraced = any(step.phase == phase and not step.traced for step in profile.steps)
-    with mpl.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = Figure(figsize=(11, 7.5 if untraced else 5.5), layout="constrained")
-        figure.suptitle(f"{_label(headline.title(profile), 110)}\n{phase}, by {options.by}", fontsize=11)
+    with drawing((11, 7.5 if untraced else 5.5)) as figure:
+        figure.suptitle(f"{label(headline.title(profile), 110)}\n{phase}, by {options.by}", fontsize=11)
         axes = figure.subplots(1 + untraced, squeeze=False, height_ratios=(3, 1)[: 1 + untraced])[:, 0]
         numbers = [step.step or 0 for step in profile.breakdowns[phase].steps]
         (_ranking if len(numbers) == 1 else _stacks)(axes[0], groups, numbers, options.metric)
         if untraced:
             _all_steps(axes[1], profile, phase)
-        figure.savefig(image := io.BytesIO(), format=options.format, dpi=110)
-    return image.getvalue()
-
-
-def _label(text: str, most: int = 52) -> str:
-    text = printable(text)
-    return text if len(text) <= most else f"{text[: most // 3]}...{text[-2 * most // 3 + 3 :]}"
+        return content(figure, options.format)
 
 
 def _scaled(groups: dict[str, Floats], metric: str) -> tuple[Floats, str]:
@@ -98,7 +86,7 @@ def _colours(groups: Collection[str]) -> list[Any]:
 def _ranking(axes: Axes, groups: dict[str, Floats], _: list[int], metric: str) -> None:
     values, unit = _scaled(groups, metric)
     bars = axes.barh(range(len(groups)), values[:, 0], color=_colours(groups))
-    axes.set_yticks(range(len(groups)), map(_label, groups))
+    axes.set_yticks(range(len(groups)), map(label, groups))
     texts = (
         [f"{value:.1f}%" for value in values[:, 0]]
         if metric == "percent"
@@ -122,14 +110,14 @@ def _stacks(axes: Axes, groups: dict[str, Floats], numbers: list[int], metric: s
     ticks = turns[:: -(-len(turns) // 20)]
     axes.set_xticks(ticks, [str(numbers[turn]) for turn in ticks])
     axes.set(xlabel="traced step", ylabel=unit, ylim=(0, 1.03 * values.sum(axis=0).max() or 1))
-    axes.legend(drawn[::-1], list(map(_label, groups))[::-1], loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    axes.legend(drawn[::-1], list(map(label, groups))[::-1], loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
 
 
 def _all_steps(axes: Axes, profile: Profile, phase: Phase) -> None:
     steps = [step for step in profile.steps if step.phase == phase and step.wall_us]
-    for traced, label in ((False, "not traced"), (True, "traced")):
+    for traced, name in ((False, "not traced"), (True, "traced")):
         mine = [step for step in steps if step.traced == traced]
-        axes.plot([step.step or 0 for step in mine], [(step.wall_us or 0) / 1e3 for step in mine], ".", label=label)
+        axes.plot([step.step or 0 for step in mine], [(step.wall_us or 0) / 1e3 for step in mine], ".", label=name)
     if floor_us := profile.phases[phase].floor_us:
         axes.axhline(floor_us / 1e3, color="black", linestyle="--", linewidth=1, label="floor")
     axes.set(xlabel="step", ylabel="ms", ylim=(0, 1.1 * axes.get_ylim()[1]))
