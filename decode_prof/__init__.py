@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from decode_prof.model.annotate import annotate
     from decode_prof.spans import atrace_scope, instant, trace_perf, trace_scope
 
+__version__ = "0.1.0"
 __all__ = [
     "CaptureError",
     "CheckError",

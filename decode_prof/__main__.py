@@ -7,7 +7,7 @@ from decode_prof import cli
 
 
 def main() -> None:
-    status = cli.main()
+    status = cli.as_process()
     gc.freeze()  # spares the interpreter a last search for garbage, which is 5% of a short command
     sys.exit(status)
 

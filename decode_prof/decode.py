@@ -11,4 +11,4 @@ def _keep_arguments(argv: list[str]) -> list[str]:
 
 
 if __name__ == "__main__":
-    app.run(lambda arguments: cli.main(["decode", *arguments]), flags_parser=_keep_arguments)
+    app.run(lambda arguments: cli.as_process(["decode", *arguments]), flags_parser=_keep_arguments)

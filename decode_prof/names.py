@@ -1,8 +1,8 @@
-"""The names of markers and scopes, which the running half writes and the reading half looks for."""
+"""The names that several packages must agree on: of markers, scopes and platforms."""
 
 import re
 from collections.abc import Collection
-from typing import Final, Literal
+from typing import Any, Final, Literal
 
 Phase = Literal["prefill", "generate", "mixed", "other"]
 
@@ -27,6 +27,9 @@ NUMBER: Final = re.compile(r"(?<=[_.])\d{1,9}$")
 ALL: Final = "*"
 _SERIAL = re.compile(r"(\.\d+|\.clone|\.remat\d*){1,16}$")
 
+# The words that people type for a switch.
+BOOLEANS: Final = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
 # Rows for time that no scope owns.
 UNATTRIBUTED: Final = "[unattributed]"
 IDLE: Final = "[idle]"
@@ -37,6 +40,13 @@ NO_SPAN: Final = "[no span]"
 def main_phase(phases: Collection[Phase]) -> Phase:
     """The one to show first."""
     return GENERATE if GENERATE in phases else next(iter(phases))
+
+
+def platform(device: Any) -> str:
+    """Of one of JAX's devices: cpu, tpu, cuda or rocm, as JAX names them when it lowers a program."""
+    if device.platform != "gpu":
+        return str(device.platform)
+    return "cuda" if "cuda" in device.client.platform_version.lower() else "rocm"
 
 
 def without_serial(op: str) -> str:

@@ -7,10 +7,10 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
-from decode_prof.errors import InputError
+from decode_prof.errors import InputError, failing_to
 
 CONFIG = "config.yml"
 RECORD = "run.json"
@@ -26,13 +26,8 @@ def folder_name(text: str) -> str:
     return re.sub(r"[^\w.+-]+", "-", text.replace("/", "--")).strip(".-") or "unnamed"
 
 
-@contextmanager
-def writing(folder: Path) -> Iterator[None]:
-    """Reports a failure to write under the folder as bad input."""
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"cannot write to {folder}: {error.strerror}. Choose another output folder.") from error
+def writing(folder: Path) -> AbstractContextManager[None]:
+    return failing_to(f"write to {folder}", "Choose another output folder.", OSError)
 
 
 def ensure_writable(folder: Path) -> None:

@@ -8,7 +8,8 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
-from decode_prof.errors import InputError
+from decode_prof.errors import InputError, failing_to
+from decode_prof.names import BOOLEANS
 
 MAX_BYTES = 128 << 20
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -76,7 +77,7 @@ class Sheet:
         return [found[text] for text in texts]
 
     def flags(self, name: str) -> list[bool]:
-        known = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+        known = BOOLEANS | {"1": True, "0": False}
         texts = self.texts(name)
         for index, text in enumerate(texts):
             if text.lower() not in known:
@@ -118,11 +119,8 @@ def _has_text(cells: Sequence[str]) -> bool:
 
 
 def _text(path: Path) -> str:
-    try:
-        with lzma.open(path) if path.suffix == ".xz" else path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-    except (OSError, lzma.LZMAError, EOFError) as error:
-        raise InputError(f"cannot read {path}: {error}.") from error
+    with failing_to(f"read {path}"), lzma.open(path) if path.suffix == ".xz" else path.open("rb") as file:
+        content = file.read(MAX_BYTES + 1)
     if len(content) > MAX_BYTES:
         raise InputError(f"{path} is larger than {MAX_BYTES >> 20} MiB, the most for a table.")
     return content.decode("utf-8-sig", errors="replace")

@@ -8,6 +8,10 @@ def duration(microseconds: float) -> str:
     return f"{microseconds:.1f} us"
 
 
+def milliseconds(value: float | None) -> str:
+    return "" if value is None else duration(1e3 * value)
+
+
 def amount(value: float, unit: str) -> str:
     """With a decimal prefix, as in `1.50 GB`."""
     for prefix, size in (("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3)):

@@ -1,4 +1,4 @@
-"""What could be saved, with the evidence and the thing to try. docs/findings.md has each rule's threshold."""
+"""What could be saved, with the evidence and the thing to try. docs/floors.md has each rule's threshold."""
 
 import collections
 import statistics
@@ -19,8 +19,8 @@ _COPIES = {
         "weights_copied",
         "Weights are converted or copied on every step",
         "Store them in the type and layout in which they are multiplied. If the ops slice stacked weights, unroll the "
-        "layers. Under nnx.jit, split the model once and use jax.jit. On CPU, "
-        "use float32.",
+        "layers. Under nnx.jit, split the model once and use jax.jit. On CPU, use float32, or "
+        "give a bfloat16 product two rows and preferred_element_type=float32.",
     ),
     "cache": (
         "cache_copied",
@@ -126,7 +126,7 @@ class Finder:
                 excess_us,
                 f"{slowest.device} of {slowest.host} holds up the others",
                 f"It works for {duration(slowest.work_us)} against their {duration(usual_us)}, and was the slowest in "
-                f"{turns} of {len(last)} steps.",
+                f"{turns} of {len(last)} steps. It loses the most in {slowest.excess_scope}.",
                 "Look for uneven shards or experts, work that only this device does, or a device that is throttled.",
             )
 

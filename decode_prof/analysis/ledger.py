@@ -73,6 +73,7 @@ class Totals:
 class Booked:
     """A device's events, with the slot and the share of each."""
 
+    host: str
     trace: Trace
     timeline: Timeline
     slot: Ints
@@ -96,7 +97,7 @@ class Ledger:
                 for timeline, slot in zip(trace.timelines, placing.slots(trace), strict=True):
                     share = shares.shares_ps(timeline, rank)
                     _add_work([self._steps[index] for index in indices], host, trace, timeline, share)
-                    self.booked.append(Booked(trace, timeline, slot, share, np.array(indices)))
+                    self.booked.append(Booked(host, trace, timeline, slot, share, np.array(indices)))
         self.steps = self._steps[1:] + [other] * bool(other.work)
         self.totals = Totals(int(placing.first_slot[-1]))
         for booked in self.booked:

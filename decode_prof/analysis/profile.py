@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from decode_prof import names, run_folder
 from decode_prof.analysis import checks, host_spans, steadiness, summary, timing
+from decode_prof.analysis import devices as by_device
 from decode_prof.analysis.findings import Finder
 from decode_prof.analysis.ledger import Ledger
 from decode_prof.analysis.placing import Placing
@@ -35,7 +36,7 @@ class Account:
     def profile(self, run: RunRecord | None, peaks: Peaks | None) -> Profile:
         kind, book = device_kind(self.captures, run), self.book
         timed = timing.time_steps(book.steps, run)
-        steps, devices = timing.step_rows(book.steps, timed, run), timing.device_rows(timed)
+        steps, devices = timing.step_rows(book.steps, timed, run), by_device.rows(timed, book, self.placing)
         if peaks and kind == "cpu":
             hosts = collections.Counter(host for host, _ in {(row.host, row.device) for row in devices})
             peaks = divided(peaks, max(hosts.values(), default=1))

@@ -82,6 +82,8 @@ class DeviceRow(Struct, frozen=True):
     idle_us: float
     exposed_comm_us: float
     work_us: float
+    excess_scope: str
+    excess_us: float | None
 
 
 class SpanRow(Struct, frozen=True):

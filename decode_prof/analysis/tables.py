@@ -181,6 +181,8 @@ def _described(weights: Mapping[Instruction, int]) -> str:
     texts = []
     for each in sorted(weights, key=lambda each: -each.shape.bytes):
         dims = list(each.shape.dims)
+        if each.name_stack.isidentifier() and dims[:1] == [1]:
+            continue  # an argument of its own with one row, which is an input
         if weights[each] in dims[:-1]:
             dims.remove(weights[each])
         texts.append(f"{_leaf_name(each.name_stack)} {each.shape.dtype}[{','.join(map(str, dims))}]".strip())

@@ -1,7 +1,6 @@
 """The time of each step and of each device in it."""
 
 import collections
-import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from decode_prof import names, record
 from decode_prof.analysis.ledger import Step, Work
-from decode_prof.analysis.results import DeviceRow, StepRow
+from decode_prof.analysis.results import StepRow
 from decode_prof.names import Phase
 
 
@@ -138,16 +137,3 @@ def percentiles(values: Sequence[float], points: Sequence[float]) -> list[float]
 def spread(values: Iterable[float]) -> float | None:
     listed = list(values)
     return round(max(listed) - min(listed), 6) if len(listed) > 1 else None
-
-
-def device_rows(timed: Sequence[TimedStep]) -> list[DeviceRow]:
-    """`work_us` leaves out exposed collectives, in which fast devices wait for the slowest and look as busy as it."""
-    groups = collections.defaultdict(list)
-    for each in timed:
-        for work in each.step.work:
-            busy, exposed = work.busy_ps, work.exposed_comm_ps
-            groups[each.step.phase, work.host, work.device].append((busy, each.wall_ps - busy, exposed, busy - exposed))
-    return [
-        DeviceRow(*key, len(times), *(microseconds(statistics.fmean(column)) for column in zip(*times, strict=True)))
-        for key, times in groups.items()
-    ]

@@ -15,9 +15,10 @@ import jax
 
 from decode_prof import names, record, run_folder, spans
 from decode_prof.capture import environment, machine, recorder, tracers
-from decode_prof.capture.clock import StepClock, became_ready
+from decode_prof.capture.clock import StepClock
+from decode_prof.capture.schedule import Schedule
 from decode_prof.capture.step import Shapes, Step, whole_numbers
-from decode_prof.capture.window import Schedule
+from decode_prof.capture.windows import Owner, Windows
 from decode_prof.errors import DecodeProfError, InputError
 from decode_prof.names import Phase
 
@@ -59,10 +60,6 @@ class LoopProfiler:
         self._steps: list[record.Step] = []
         self._counts: collections.Counter[Phase] = collections.Counter()
         self._open_steps: list[tuple[int, record.Step]] = []  # with their threads
-        self._captures: list[str] = []
-        self._capture: str | None = None  # the one that is open
-        self._ending = False
-        self._failed: set[str] = set()
         self._shapes = Shapes()
         self._peaks: record.Peaks | None = None
         self._probing: machine.SpeedProbe | None = None
@@ -78,13 +75,15 @@ class LoopProfiler:
             if tracers.jax_is_tracing():
                 raise InputError("JAX's profiler is already running. Call jax.profiler.stop_trace() first.")
             self._setup = setup = self._prepare()
-            self.folder, self._schedule = setup.folder, Schedule(setup.window)
+            self.folder = setup.folder
             self._started = record.now()
             self._versions = environment.versions()
             self._recorder = resources.enter_context(recorder.recording())
             with run_folder.writing(self.folder):
                 self._recorder.attach(run_folder.spans_file(self.folder, setup.rank), setup.rank)
             self._clock = resources.enter_context(contextlib.closing(StepClock()))
+            owner = Owner(self._reporting, self._checkpoint, self._lose, setup.meet, setup.after_window)
+            self._windows = Windows(Schedule(setup.window), setup.tracer, self.folder, self._clock, owner)
             jax.monitoring.register_event_duration_secs_listener(self._note_compilation)
             resources.callback(jax.monitoring.unregister_event_duration_listener, self._note_compilation)
             self._resources = resources.pop_all()
@@ -95,12 +94,12 @@ class LoopProfiler:
         with self._resources, self._lock:
             self._running = False
             try:
-                self._stop()
+                self._windows.stop()
                 self._clock.drain()
             finally:
                 with self._reporting():
                     self._probe = self._probing.finish() if self._probing else None
-                    self._peaks = environment.device_peaks(self._setup.peaks) if self._captures else None
+                    self._peaks = environment.device_peaks(self._setup.peaks) if self._windows.saved else None
                 self._save("complete" if kind is None else "interrupted" if kind is KeyboardInterrupt else "failed")
                 self._recorder.close()
         self.errors += filter(None, [self._recorder.error])
@@ -121,7 +120,7 @@ class LoopProfiler:
         """Opens a window at the next step that is in none. Any thread may call this, and so may a signal handler."""
         if not self._entered or not isinstance(steps, int) or steps < 1:
             raise InputError(f"request({steps!r}) needs 1 step or more, and a Profiler that has been entered.")
-        self._schedule.request(steps)
+        self._windows.schedule.request(steps)
 
     @contextlib.contextmanager
     def _step(self, phase: Phase, details: dict[str, Any]) -> Iterator[Step]:
@@ -132,7 +131,8 @@ class LoopProfiler:
             if not self._counts and jax.default_backend() == "cpu":
                 with self._reporting():
                     self._probing = machine.SpeedProbe()
-            entry = record.Step(phase, self._counts[phase], self._join_capture(phase), None, **known)  # type: ignore[arg-type]
+            capture = self._windows.join(phase) if self._running else None
+            entry = record.Step(phase, self._counts[phase], capture, None, **known)  # type: ignore[arg-type]
             self._counts[phase] += 1
             self._steps += [entry] * self._running
             self._open_steps.append(opened := (threading.get_ident(), entry))
@@ -147,67 +147,16 @@ class LoopProfiler:
         finally:
             with self._lock:
                 self._open_steps.remove(opened)
-                self._end_if_due()
+                if capture:
+                    self._windows.leave()
 
-    def _join_capture(self, phase: Phase) -> str | None:
-        """A window stays open until the last of its steps, on any thread, has left its marker."""
-        if not (self._running and self._setup.tracer) or (self._capture and self._ending):
-            return None
-        capture, last = self._schedule.take(phase)
-        if self._capture and capture != self._capture:
-            self._ending = True
-            self._end_if_due()
-        if capture and not self._capture and capture not in self._failed:
-            self._start(capture)
-        if capture is None or capture != self._capture:
-            return None
-        self._ending = last
-        return capture
+    def _checkpoint(self) -> None:
+        self._save("running")
+        self._recorder.flush()
 
-    def _end_if_due(self) -> None:
-        if (capture := self._capture) and self._ending and not any(entry.capture for _, entry in self._open_steps):
-            self._stop()
-            with self._reporting():
-                self._setup.meet()
-                if capture in self._captures:
-                    self._setup.after_window(capture)
-
-    def _start(self, capture: str) -> None:
-        assert self._setup.tracer
-        self._failed.add(capture)
-        with self._reporting():
-            self._wait_for_device()  # earlier steps must leave no ops in this capture
-            self._setup.tracer.start(self.folder / run_folder.CAPTURES / capture)
-            self._failed.remove(capture)
-            self._capture, self._ending = capture, False
-        with self._reporting():
-            self._setup.meet()
-
-    def _stop(self) -> None:
-        if not (capture := self._capture) or not (tracer := self._setup.tracer):
-            return
-        self._capture = None
-        self._captures += [capture] * tracer.saves
-        self._failed.add(capture)
-        try:
-            self._wait_for_device()
-            self._save("running")  # stopping a GPU trace has been known to crash the process
-        finally:
-            _log.info("Saving the trace")
-            with self._reporting():
-                tracer.stop(self.folder / run_folder.CAPTURES / capture)
-                self._failed.remove(capture)
-            self._recorder.flush()
-        if capture in self._failed:
-            self._captures = [each for each in self._captures if each != capture]
-            for entry in self._steps:
-                entry.capture = None if entry.capture == capture else entry.capture
-
-    def _wait_for_device(self) -> None:
-        """For all that was launched, and not only what the steps named as their results."""
-        self._clock.drain()
-        for array in jax.live_arrays():
-            became_ready(array)
+    def _lose(self, capture: str) -> None:
+        for entry in self._steps:
+            entry.capture = None if entry.capture == capture else entry.capture
 
     def _note_compilation(self, event: str, duration_secs: float, **details: str | int) -> None:
         if event == _COMPILATION:
@@ -228,7 +177,7 @@ class LoopProfiler:
                 flags=environment.flags(),
                 devices=environment.devices(self._peaks) if steps else [],
                 window=self._setup.window if self._setup.tracer and self._setup.tracer.saves else None,
-                captures=self._captures,
+                captures=self._windows.saved,
                 steps=steps,
                 shapes=self._shapes.launches,
                 probe=self._probe,

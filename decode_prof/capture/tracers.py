@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import jax
 from jax._src import profiler as jax_profiler
 
-from decode_prof import run_folder
+from decode_prof import names, run_folder
 from decode_prof.errors import CaptureError, InputError
 
 _CUDA_RUNTIMES = ("libcudart.so.13", "libcudart.so.12", "libcudart.so")
@@ -83,7 +83,7 @@ class Nsys:
     saves = False
 
     def __init__(self) -> None:
-        if not _on_cuda():
+        if names.platform(jax.local_devices()[0]) != "cuda":
             raise InputError(f"profiler=nsys needs CUDA, and JAX runs on {jax.default_backend()}. Use profiler=xplane.")
         try:
             import nvtx
@@ -108,10 +108,6 @@ class Nsys:
 
 def choose(name: str, options: jax.profiler.ProfileOptions, rank: int | None) -> Tracer | None:
     return Xplane(options, rank) if name == "xplane" else Nsys() if name == "nsys" else None
-
-
-def _on_cuda() -> bool:
-    return "cuda" in jax.local_devices()[0].client.platform_version.lower()
 
 
 def _cuda_runtime() -> ctypes.CDLL:

@@ -5,8 +5,7 @@ import posixpath
 import secrets
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 import fsspec
@@ -16,7 +15,7 @@ from jax.experimental import multihost_utils
 
 from decode_prof import run_folder
 from decode_prof.engine.devices import meet
-from decode_prof.errors import InputError
+from decode_prof.errors import InputError, failing_to
 
 _NAME_BYTES = 1024
 _OF_EACH_HOST = (f"{run_folder.CAPTURES}/*/*", f"{run_folder.SPANS}/*")
@@ -79,7 +78,7 @@ class Destination:
     def _send(self) -> None:
         if not self._staged:
             return
-        with self._reporting(f" This host's files are kept in {self.local}."):
+        with self._reporting(f"This host's files are kept in {self.local}."):
             for file in sorted(
                 file for pattern in (("*",) if self.leads else _OF_EACH_HOST) for file in self.local.rglob(pattern)
             ):
@@ -102,14 +101,8 @@ class Destination:
             self._system.pipe_file(f"{self._parent}/{name}/{run_folder.CONFIG}", b"")
         return name
 
-    @contextmanager
-    def _reporting(self, consolation: str = "") -> Iterator[None]:
-        try:
-            yield
-        except InputError:
-            raise
-        except Exception as error:  # each remote file system raises errors of its own
-            raise InputError(f"cannot write to {self._base}: {error}.{consolation}") from error
+    def _reporting(self, consolation: str = "") -> AbstractContextManager[None]:
+        return failing_to(f"write to {self._base}", consolation)
 
 
 def from_leader(text: str) -> str:

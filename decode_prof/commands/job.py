@@ -7,12 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from decode_prof import peaks, run_folder
-from decode_prof.capture.recorder import recording
 from decode_prof.config.load import Overrides, load
 from decode_prof.config.schema import Config
 from decode_prof.errors import CheckError
-from decode_prof.model.source import resolve
-from decode_prof.spans import trace_scope
 
 if TYPE_CHECKING:
     from decode_prof.analysis.results import Profile
@@ -44,6 +41,8 @@ def run(config: str | Path, overrides: Overrides = (), post_process: "Sequence[H
 
 
 def execute(settings: Config, post_process: "Sequence[Hook]" = (), kept: "Kept | None" = None) -> "tuple[Run, Plan]":
+    from decode_prof.capture.recorder import recording  # imports come late, so that bad input is refused quickly
+
     with recording():  # the spans wait in memory until there is a run folder
         loop, destination = _prepare(settings, kept)
         result = _decode(loop, destination, post_process)
@@ -57,10 +56,13 @@ def execute(settings: Config, post_process: "Sequence[Hook]" = (), kept: "Kept |
 
 
 def _prepare(settings: Config, kept: "Kept | None") -> "tuple[Loop, Destination]":
+    from decode_prof.model.source import resolve
+    from decode_prof.spans import trace_scope
+
     source = resolve(settings)
     own_peaks = peaks.read(settings.peaks_file) if settings.peaks_file else {}
 
-    from decode_prof.engine import prompts  # imports come as late as they can, so that bad input is refused quickly
+    from decode_prof.engine import prompts
 
     with trace_scope("tokenizer.encode", "compute"):
         tokenizer = prompts.Tokenizer(source)

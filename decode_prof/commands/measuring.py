@@ -60,7 +60,7 @@ class Bench:
         for number in range(1, ROUNDS):
             for point in track(list(points.values()), f"Round {number + 1} of {ROUNDS}", announce=True):
                 usual_ms = statistics.median(point.walls_ms)
-                if usual_ms < _LONG_MS or number % 2:
+                if usual_ms < _LONG_MS or (number % 2 and usual_ms < 2 * self._limit_ms):
                     point.walls_ms += _visit(point.trial.ready(point.weights), usual_ms)
         layers, on_cpu = self._short.model.base_num_decoder_layers, self._short.platform == "cpu"
         return {call: samples.per_layer(each.traced, each.walls_ms, layers, on_cpu) for call, each in points.items()}
@@ -69,6 +69,7 @@ class Bench:
         times_ms: dict[Call, float] = {}
         for call in track(calls, "Compiling and tracing", announce=True):
             if grid.is_beyond(call, times_ms, self._limit_ms):
+                times_ms[call] = math.inf
                 continue
             try:
                 with devices.within_memory():
@@ -80,6 +81,7 @@ class Bench:
                 _log.warning("Left out %s: %s", call, str(error).partition("\n")[0])
             else:
                 times_ms[call] = statistics.median(point.walls_ms)
+                _log.debug("%s took %.1f ms", call, times_ms[call])
                 yield call, point
 
     def _point(self, call: Call) -> _Point:

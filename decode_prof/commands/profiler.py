@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import jax
 import msgspec
 
-from decode_prof import peaks, record, run_folder, span_file
+from decode_prof import names, peaks, record, run_folder, span_file
 from decode_prof.capture import options, tracers
 from decode_prof.capture.profiler import Hook, LoopProfiler, Setup
 from decode_prof.commands.worker import python
@@ -46,7 +46,7 @@ class Profiler(LoopProfiler):
     """Times every step of a loop, traces `steps` generate steps, and writes the tables and the report on leaving.
 
     Each argument but `post_process` can be overridden from the environment, as `DECODE_PROF_STEPS` overrides `steps`.
-    docs/profiler.md describes them.
+    docs/python.md describes them.
     """
 
     def __init__(
@@ -176,7 +176,7 @@ def _switches(given: dict[str, Any]) -> _Switches:
         text = os.environ.get(variable)
         name, value = (field.name, given[field.name]) if text is None else (variable, text.strip())
         if text is not None and field.type is bool:
-            value = {"yes": True, "on": True, "no": False, "off": False, "": False}.get(value.lower(), value)
+            value = names.BOOLEANS.get(value.lower() or "no", value)
         try:
             values[field.name] = msgspec.convert(getattr(value, "item", lambda v=value: v)(), field.type, strict=False)
         except msgspec.ValidationError as error:

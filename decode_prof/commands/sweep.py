@@ -20,7 +20,7 @@ from decode_prof.config.schema import Config
 from decode_prof.errors import InputError
 from decode_prof.report import sweep as report
 from decode_prof.timings.results import Figures, SweepPoint
-from decode_prof.units import duration
+from decode_prof.units import milliseconds
 
 _SWEEPS, _STATE, TABLE = "sweeps", "sweep.json", "sweep.csv"
 _ENVIRONMENT = (*record.FLAGS, "JAX_PLATFORMS", "JAX_NUM_CPU_DEVICES", "CUDA_VISIBLE_DEVICES")
@@ -32,6 +32,11 @@ _log = logging.getLogger(__name__)
 class Sweep:
     folder: Path
     points: list[SweepPoint]
+
+    def best(self, budget_ms: float) -> SweepPoint | None:
+        """The point with the most tokens/s among those whose generate steps have a p90 within the budget."""
+        within = (each for each in self.points if 0 < (each.figures.generate_p90_ms or 0) <= budget_ms)
+        return max(within, key=lambda each: each.figures.tokens_per_s or 0, default=None)
 
 
 class _State(msgspec.Struct, kw_only=True):
@@ -74,14 +79,14 @@ def _run(points: Sequence[grid.Point], waiting: dict[int, Config], folder: Path,
     _save(points, folder, state)
     try:
         for turn, index in enumerate(sorted(waiting, key=lambda index: _weights_of(waiting[index])), 1):
-            label = " ".join(f"{key}={text}" for key, text in points[index].values.items())
+            label = report.label(points[index].values)
             name = run_folder.folder_name(
                 f"{folder.name}-{index + 1}-{label}".encode()[:_MOST_NAME].decode(errors="ignore")
             )
             state.done[index] = figures = worker.run(msgspec.structs.replace(waiting[index], run_name=name))
             _save(points, folder, state)
             left_s = (time.monotonic() - started) / turn * (len(waiting) - turn)
-            outcome = figures.error or f"{duration(1e3 * (figures.generate_ms or 0))} a step"
+            outcome = figures.error or f"{milliseconds(figures.generate_ms)} a step"
             _log.info("[%d/%d, %.0f s left] %s: %s", len(state.done), len(points), left_s, label, outcome)
     except BaseException:
         worker.close(interrupt=True)

@@ -19,8 +19,8 @@ _SAVING_S = 60  # for an interrupted run to save what it has
 
 
 def python(module: str, *arguments: str) -> tuple[list[str], dict[str, str]]:
-    """The command and the environment that run one of this installation's modules."""
-    return [sys.executable, "-m", module, *arguments], os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    """The command and the environment that run one of this installation's modules, and none from the working folder."""
+    return [sys.executable, "-P", "-m", module, *arguments], os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
 
 
 class Worker:

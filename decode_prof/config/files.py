@@ -1,5 +1,6 @@
 """Reads one YAML config file with its `base_config` parents, and finds the packaged ones."""
 
+import re
 from pathlib import Path
 
 import yaml
@@ -8,6 +9,7 @@ from decode_prof.config import maxtext
 from decode_prof.config.values import typed
 from decode_prof.errors import InputError
 
+_FREE_TEXTS = ("prompt", "autoregressive_decode_assert")
 MAX_BYTES = 16 << 20  # room for prompts of millions of tokens
 _PACKAGE = Path(__file__).parents[1]
 # Inside the package in a wheel, and beside it in a checkout.
@@ -17,12 +19,12 @@ PACKAGED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE
 def find(name: str | Path, beside: Path = Path()) -> Path:
     """The named config: beside the file that names it, or else among the packaged ones."""
     wanted = Path(name).expanduser()
-    for path in (beside / wanted, PACKAGED / wanted, PACKAGED.parent / wanted):
+    for path in (beside / wanted, PACKAGED / wanted, PACKAGED.parent / wanted, PACKAGED / f"{wanted}.yml"):
         if path.is_file():
             return path
     raise InputError(
-        f"config file {beside / wanted} does not exist. Start from base.yml, which is packaged, "
-        f"or copy {PACKAGED / 'base.yml'} and edit it."
+        f"config file {beside / wanted} does not exist. Name the packaged base.yml instead, or start a file with the "
+        f"line `model_name: llama-tiny` and the keys to change. {PACKAGED / 'base.yml'} lists them all."
     )
 
 
@@ -59,8 +61,20 @@ def _entries(path: Path, depth: int = 1) -> dict[str, tuple[object, str]]:
         key = str(_scalar(key_node, where))
         if key in entries:
             raise InputError(f"{where}: {key} is set twice (first at {entries[key][1]}). Keep one.")
+        if key in _FREE_TEXTS:
+            _check_unquoted(key, node, where)
         entries[key] = None if maxtext.IGNORED.fullmatch(key) else _value(node, where, depth), where
     return entries
+
+
+def _check_unquoted(key: str, node: yaml.Node, where: str) -> None:
+    """YAML takes some ordinary text for a comment, a tag, an anchor or a list, and would quietly drop or change it."""
+    source = str(node.start_mark.buffer)
+    written, after = source[node.start_mark.pointer : node.end_mark.pointer], source[node.end_mark.pointer :][:256]
+    if isinstance(node, yaml.ScalarNode) and node.style:
+        return
+    if re.match(r"[&!]|\[[^,'\"]+\]$", written) or (written and re.match(r"[ \t]+#[^\s#]", after)):
+        raise InputError(f"{where}: YAML would change this {key} at a #, &, ! or [. Put quotes around the text.")
 
 
 def _compose(path: Path) -> yaml.Node | None:

@@ -61,6 +61,8 @@ def local_base(config: Config, command: str, runs: bool = False) -> Path:
 def to_yaml(config: Config) -> str:
     values = msgspec.to_builtins(config)
     values |= values.pop("model_keys")
+    for key in ("base_output_directory", "jax_cache_dir"):  # people attach run folders to bug reports
+        values[key] = re.sub(r"(?<=://)[^/]*:[^/]*@|\?.*", "", values[key]) if "://" in values[key] else values[key]
     readable = not any("\x85" in text for text in config.prompts)  # PyYAML would read that back as a space
     return yaml.safe_dump(values, sort_keys=False, allow_unicode=readable)
 

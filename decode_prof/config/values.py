@@ -16,8 +16,8 @@ from msgspec import inspect
 from decode_prof.config import maxtext
 from decode_prof.config.schema import KEYS
 from decode_prof.errors import InputError
+from decode_prof.names import BOOLEANS
 
-_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _SHORT_DTYPES = {"f32": "float32", "fp32": "float32", "bf16": "bfloat16", "f16": "float16", "fp16": "float16"}
 
 
@@ -57,7 +57,7 @@ def _readings(value: object, kinds: tuple[inspect.Type, ...]) -> Iterator[object
     text = text.strip().lower()
     if text in ("", "~", "null", "none"):
         yield from (None, "", {})
-    yield _BOOLEANS.get(text, _SHORT_DTYPES.get(text, text))
+    yield BOOLEANS.get(text, _SHORT_DTYPES.get(text, text))
     with suppress(ValueError):
         number = float(text)
         yield int(number) if number.is_integer() else number
@@ -69,7 +69,7 @@ def _option(value: object) -> object:
     """An entry of a free-form map, which has only its looks to go by."""
     if not isinstance(value, str):
         return value
-    return int(value) if re.fullmatch(r"-?\d{1,18}", value) else _BOOLEANS.get(value.lower(), value)
+    return int(value) if re.fullmatch(r"-?\d{1,18}", value) else BOOLEANS.get(value.lower(), value)
 
 
 def _describe(kind: inspect.Type) -> str:

@@ -7,7 +7,7 @@ import jax
 import msgspec
 from jax.sharding import Mesh
 
-from decode_prof import record
+from decode_prof import names, record
 from decode_prof.config import sizes
 from decode_prof.config.schema import Config
 from decode_prof.engine import devices, prompts
@@ -27,7 +27,7 @@ _log = logging.getLogger(__name__)
 def settle(config: Config, source: ModelSource) -> tuple[Config, Mesh, Spec]:
     """Starts JAX. The config that comes back leaves nothing to the machine or the preset, so it repeats the run."""
     devices.start(config)
-    platform = devices.platform()
+    platform = names.platform(jax.local_devices()[0])
     config = sizes.resolved(config, jax.device_count(), platform == "cpu", several_hosts=jax.process_count() > 1)
     config = msgspec.structs.replace(
         config, model_name=source.name, model_keys=msgspec.structs.asdict(source.architecture)

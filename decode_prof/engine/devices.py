@@ -54,14 +54,6 @@ def meet() -> None:
         global_state.client.wait_at_barrier(f"decode_prof {next(_MEETINGS)}", _MEETING_TIMEOUT_MS)
 
 
-def platform() -> str:
-    """cpu, tpu, cuda or rocm, as JAX names them when it lowers a program."""
-    device = jax.local_devices()[0]
-    if device.platform != "gpu":
-        return str(device.platform)
-    return "cuda" if "cuda" in device.client.platform_version.lower() else "rocm"
-
-
 def mesh(data: int, tensor: int) -> Mesh:
     used = jax.devices()[: data * tensor]
     try:

@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import msgspec
-
 from decode_prof import names
 from decode_prof.analysis.changes import Cause, Comparison, PhaseChange
 from decode_prof.names import Phase
@@ -101,16 +99,12 @@ def lines(comparison: Comparison, width: int) -> Iterator[Line]:
     for phase, change in comparison.phases.items():
         yield Line(_verdict(phase, change), _STYLES[change.verdict])
         yield from (Line(f"  {text}") for text in _details(change))
-    yield from (Line(printable(f"Note: {note}"), "yellow") for note in comparison.notes)
-    yield from (Line(printable(text), "dim") for text in _sides(comparison))
+    yield from (Line(f"Note: {note}", "yellow") for note in comparison.notes)
+    yield from (Line(text, "dim") for text in _sides(comparison))
     for section in _sections(comparison, _SHORT):
         yield Line("")
         yield Line(section.title, "bold")
         yield from columns.aligned(section.header, [(row, "") for row in section.rows], width)
-
-
-def json(comparison: Comparison) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(comparison)) + b"\n"
 
 
 def markdown(comparison: Comparison) -> bytes:

@@ -7,9 +7,8 @@ import msgspec
 
 from decode_prof import sheets
 from decode_prof.report.columns import Line, aligned
-from decode_prof.report.text import printable
 from decode_prof.timings.results import Figures, SweepPoint
-from decode_prof.units import duration
+from decode_prof.units import milliseconds
 
 _BATCH = "per_device_batch_size"
 _MOST_SERIES = 20  # in the legend
@@ -25,26 +24,22 @@ def table(keys: Sequence[str], points: Sequence[SweepPoint]) -> bytes:
     return sheets.write([*keys, *columns], rows)
 
 
-def _label(values: dict[str, str], without: str = "") -> str:
+def label(values: dict[str, str], without: str = "") -> str:
     return " ".join(f"{key}={text}" for key, text in values.items() if key != without)
-
-
-def _time(milliseconds: float | None) -> str:
-    return "" if milliseconds is None else duration(1e3 * milliseconds)
 
 
 def lines(points: Sequence[SweepPoint], width: int) -> Iterator[Line]:
     rows = []
     for point in points:
         each, rate = point.figures, point.figures.tokens_per_s
-        times = map(_time, (each.prefill_ms, each.generate_ms, each.generate_p90_ms, each.generate_p99_ms))
+        times = map(milliseconds, (each.prefill_ms, each.generate_ms, each.generate_p90_ms, each.generate_p99_ms))
         cells = ", ".join(point.values.values()), *times, "" if rate is None else f"{rate:,.0f}"
         rows.append(((*cells, each.status * (each.status != "ok")), ""))
     header = ", ".join(points[0].values), "prefill", "generate", "p90", "p99", "tokens/s", "status"
     yield from aligned(header, rows, width)
     for point in points:
         if point.figures.error:
-            yield Line(printable(f"Warning: {_label(point.values)}: {point.figures.error}"), "yellow")
+            yield Line(f"Warning: {label(point.values)}: {point.figures.error}", "yellow")
 
 
 def plots(points: Sequence[SweepPoint]) -> dict[str, bytes]:
@@ -55,7 +50,7 @@ def plots(points: Sequence[SweepPoint]) -> dict[str, bytes]:
     along = _BATCH if _BATCH in done[0].values else next(iter(done[0].values), "")
     series = collections.defaultdict(list)
     for point in done:
-        series[_label(point.values, along)].append(point)
+        series[label(point.values, along)].append(point)
     return {f"{phase}.png": _plot(series, along, phase) for phase in ("prefill", "generate")}
 
 

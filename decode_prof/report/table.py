@@ -11,7 +11,7 @@ from decode_prof.units import amount, duration
 
 
 def lines(profile: Profile, phase: Phase, kind: str, step: int | None, depth: int | None, width: int) -> Iterator[Line]:
-    """`kind` is summary, model or ops. `step` is an index into the breakdown's steps."""
+    """`kind` is summary, model, ops or devices. `step` is an index into the breakdown's steps."""
     root = tree.build(profile, phase, fold=kind == "summary", step=step)
     steps = profile.breakdowns[phase].steps
     which = f"step {steps[step].step}" if step is not None else f"mean of {len(steps)} traced" if len(steps) > 1 else ""
@@ -19,6 +19,8 @@ def lines(profile: Profile, phase: Phase, kind: str, step: int | None, depth: in
     header: tuple[str, ...]
     if kind == "ops":
         header, rows = ("op", "time", "%", "calls", "category", "scope", "FLOPs", "bytes"), _op_rows(root)
+    elif kind == "devices":
+        header, rows = ("device", "work", "collectives", "idle", "excess", "scope"), _device_rows(profile, phase)
     else:
         header = "module or op", "time", "%", "calls", "floor", "bound"
         nodes = ((level, node) for level, node in root.walk(kind == "summary") if depth is None or level < depth)
@@ -56,6 +58,23 @@ def _op_rows(root: tree.Node) -> list[tuple[tuple[str, ...], str]]:
     ]
     idle = (names.IDLE, *_figures(root.child(names.IDLE).time_us, 0, root.time_us), "", "", "", "")
     return [(row, "") for row in (*rows, idle)]
+
+
+def _device_rows(profile: Profile, phase: Phase) -> list[tuple[tuple[str, ...], str]]:
+    mine = sorted((row for row in profile.devices if row.phase == phase), key=lambda row: -row.work_us)
+    several = len({row.host for row in mine}) > 1
+    return [
+        (
+            (
+                row.device + f" of {row.host}" * several,
+                *map(duration, (row.work_us, row.exposed_comm_us, row.idle_us)),
+                "" if row.excess_us is None else f"+{duration(row.excess_us)}",
+                row.excess_scope,
+            ),
+            "",
+        )
+        for row in mine
+    ]
 
 
 def _size(value: int | None, unit: str) -> str:

@@ -13,7 +13,7 @@ from decode_prof.report import headline, tree
 from decode_prof.report.text import printable
 from decode_prof.units import duration
 
-_MAX_ROWS = 16
+_MOST_ROWS, _LEAST_ROWS = 16, 8  # of the tree, which gives way to findings and warnings
 _FINDINGS = 3
 _TOP_OPS = 10
 _BAR = 24
@@ -32,7 +32,9 @@ def show(profile: Profile, console: Console, second: Profile | None = None) -> N
         say(console, f"  memory   {memory}")
     if (detailed := second or profile).breakdowns:
         note = ", in a second capture with command buffers off" if second else ""
-        _breakdown(detailed, names.main_phase(detailed.breakdowns), note, console)
+        below = len(profile.findings[:_FINDINGS]) + 2 * bool(profile.findings) + len(_warnings(profile))
+        rows = max(_MOST_ROWS - max(below - 3, 0), _LEAST_ROWS)
+        _breakdown(detailed, names.main_phase(detailed.breakdowns), note, rows, console)
     idle = sorted((span for span in profile.spans if span.device_idle_us), key=lambda span: -(span.device_idle_us or 0))
     if idle and not profile.workload:
         say(
@@ -43,16 +45,21 @@ def show(profile: Profile, console: Console, second: Profile | None = None) -> N
         for span in (span for span in profile.spans[:_TOP_OPS] if span.total_us and not profile.workload):
             say(console, f"  {duration(span.total_us or 0):>10} in {span.count} x {span.name}")
     for finding in profile.findings[:_FINDINGS]:
-        say(
-            console, f"Finding: {finding.title} (up to {duration(finding.saving_us)} of a {finding.phase} step)", "bold"
-        )
+        whole = "the time" if finding.phase == names.OTHER else f"a {finding.phase} step"
+        say(console, f"Finding: {finding.title} (up to {duration(finding.saving_us)} of {whole})", "bold")
+        if finding is profile.findings[0]:
+            say(console, f"  {finding.evidence}")
+            say(console, f"  Try: {finding.advice}")
     warn(profile, console)
 
 
 def warn(profile: Profile, console: Console) -> None:
-    for check in profile.checks:
-        if check.status == "warning":
-            say(console, f"Warning: {check.message}", "yellow")
+    for message in _warnings(profile):
+        say(console, f"Warning: {message}", "yellow")
+
+
+def _warnings(profile: Profile) -> list[str]:
+    return [check.message for check in profile.checks if check.status == "warning"]
 
 
 def _headline(summary: PhaseSummary) -> str:
@@ -65,7 +72,7 @@ def _headline(summary: PhaseSummary) -> str:
     return text + (f", {summary.tokens_per_s:,.0f} tokens/s" if summary.tokens_per_s else "")
 
 
-def _breakdown(profile: Profile, phase: Phase, note: str, console: Console) -> None:
+def _breakdown(profile: Profile, phase: Phase, note: str, most: int, console: Console) -> None:
     summary = profile.phases[phase]
     if not summary.wall_us:
         return
@@ -78,7 +85,7 @@ def _breakdown(profile: Profile, phase: Phase, note: str, console: Console) -> N
         "bold",
     )
     has_scopes = summary.attributed_by_percent.get("none", 0) < sum(summary.attributed_by_percent.values()) / 2
-    rows = _top_scopes(profile, phase) if has_scopes else _top_ops(profile, phase, summary)
+    rows = _top_scopes(profile, phase, most) if has_scopes else _top_ops(profile, phase, summary)
     console.print(_table(rows, summary.wall_us, console))
     if summary.floor_us:
         say(console, f"Floor: {headline.floor(summary)}; {headline.utilisation(summary)}")
@@ -88,10 +95,9 @@ def _breakdown(profile: Profile, phase: Phase, note: str, console: Console) -> N
     if summary.device_skew_us is not None:
         slowest = max((row for row in profile.devices if row.phase == phase), key=lambda row: row.work_us)
         name = slowest.device if summary.host_skew_us is None else f"{slowest.device} of {slowest.host}"
-        say(
-            console,
-            f"Times are per device. {name} works longest, {duration(summary.device_skew_us)} more than the least.",
-        )
+        where = f", most of all in {slowest.excess_scope}" * bool(slowest.excess_scope)
+        lead = duration(summary.device_skew_us)
+        say(console, f"Times are per device. {name} works longest, {lead} more than the least{where}.")
 
 
 def _table(rows: Sequence[tuple[str, float]], wall_us: float, console: Console) -> Table:
@@ -114,9 +120,7 @@ def _top_ops(profile: Profile, phase: Phase, summary: PhaseSummary) -> list[tupl
     return [*rows, (names.IDLE, summary.idle_us or 0)]
 
 
-def _top_scopes(profile: Profile, phase: Phase) -> list[tuple[str, float]]:
+def _top_scopes(profile: Profile, phase: Phase, most: int) -> list[tuple[str, float]]:
     nodes = list(tree.build(profile, phase, fold=True, ops=False).walk(by_time=True))
     ranked = sorted(range(len(nodes)), key=lambda row: (not nodes[row][1].name.startswith("["), -nodes[row][1].time_us))
-    return [
-        ("  " * depth + node.label, node.time_us) for depth, node in map(nodes.__getitem__, sorted(ranked[:_MAX_ROWS]))
-    ]
+    return [("  " * depth + node.label, node.time_us) for depth, node in map(nodes.__getitem__, sorted(ranked[:most]))]

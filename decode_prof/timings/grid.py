@@ -18,7 +18,7 @@ _LARGEST = 1 << 24
 # Close together where kernels change their tiling, and far apart where time is proportional to size.
 _BATCHES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, *(4**power for power in range(4, 12)))
 _LENGTHS = tuple(2**power for power in range(1, 24))
-_FEW_BATCHES = tuple(4**power for power in range(12))
+_FEW_BATCHES = (1, 4, 16, 64)  # beyond these, the time of attention is in proportion to the batch
 _CONTEXTS = tuple(32 * 4**power for power in range(10))
 _CHUNKS = (128, 512, 2048)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from decode_prof.errors import InputError
+from decode_prof.errors import InputError, failing_to
 from decode_prof.trace import files
 
 _XPLANE = re.compile(r"\.xplane\.(pb|riegeli)(\.gz)?$")
@@ -33,7 +33,7 @@ class Location:
             return cls(Path(name).expanduser().resolve().as_posix())
         import fsspec
 
-        with reaching(str(name)):
+        with failing_to(f"read {name}"):
             system, path = fsspec.core.url_to_fs(name)
         return cls(path, None if getattr(system, "local_file", False) else system)
 
@@ -57,11 +57,11 @@ class Location:
         return self.parent.name == "profile"
 
     def is_file(self) -> bool:
-        with reaching(str(self)):
+        with failing_to(f"read {self}"):
             return bool(self.remote.isfile(self.path) if self.remote else Path(self.path).is_file())
 
     def size(self) -> int:
-        with reaching(str(self)):
+        with failing_to(f"read {self}"):
             return int(self.remote.size(self.path) if self.remote else Path(self.path).stat().st_size)
 
     def modified(self) -> float:
@@ -70,7 +70,7 @@ class Location:
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         with (
-            reaching(str(self), OSError),
+            failing_to(f"read {self}", kind=OSError),
             self.remote.open(self.path) if self.remote else Path(self.path).open("rb") as file,
         ):
             yield file
@@ -80,26 +80,15 @@ class Location:
         return list(self.walk()) if self._is_folder() else []
 
     def _is_folder(self) -> bool:
-        with reaching(str(self)):
+        with failing_to(f"read {self}"):
             return bool(self.remote.isdir(self.path) if self.remote else Path(self.path).is_dir())
 
     def walk(self) -> Iterator["Location"]:
-        with reaching(str(self)):
+        with failing_to(f"read {self}"):
             if not self._is_folder():
                 raise InputError(f"{self} does not exist. Name a run folder, a folder of traces, or a trace file.")
             for folder, _, names in self.remote.walk(self.path) if self.remote else os.walk(self.path):
                 yield from (Location(posixpath.join(folder, name), self.remote) for name in sorted(names))
-
-
-@contextmanager
-def reaching(name: str, kind: type[Exception] = Exception) -> Iterator[None]:
-    """Each remote file system raises errors of its own."""
-    try:
-        yield
-    except InputError:
-        raise
-    except kind as error:
-        raise InputError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}.") from error
 
 
 def captures(root: Location) -> list[list[Location]]:

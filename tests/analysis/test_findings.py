@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import pytest
 
 import decode_prof
+from decode_prof import cli
 from tests.built import Event, Plane, hlo_trace, kernel, save
 from tests.support import record
 
@@ -82,6 +83,15 @@ def test_devices_that_wait(tmp_path, arguments, savings):
     profile = devices(tmp_path, *arguments)
     assert [(finding.id, finding.saving_us) for finding in profile.findings] == list(savings.items())
     assert "straggler" not in savings or profile.findings[0].title.startswith("GPU:2")
+
+
+@pytest.mark.parametrize("compute_us", [[1000, 1400], [1000, 1400, 1000], [900, 1400, 1100, 1000]])
+def test_a_straggler_s_excess_is_in_its_own_work_and_not_in_the_others_waiting(tmp_path, capsys, compute_us):
+    rows = devices(tmp_path, compute_us, 20).devices
+    assert (rows[1].excess_scope, rows[1].excess_us, rows[0].excess_us) == ("gemm", 400, None)
+    assert cli.main(["table", str(tmp_path / "t"), "--table", "devices"]) == 0
+    first = capsys.readouterr().out.splitlines()[2]
+    assert first.startswith("GPU:1") and first.endswith("+400.0 us  gemm")
 
 
 @pytest.mark.parametrize(("down_us", "ids"), [(8, set()), (80, {"far_from_floor"})])

@@ -132,7 +132,7 @@ def test_nsys_brackets_the_same_window(tmp_path, monkeypatch):
         cudaProfilerStart=lambda: calls.append("("), cudaProfilerStop=lambda: calls.append(")")
     )
     monkeypatch.setattr(tracers, "_cuda_runtime", lambda: runtime)
-    monkeypatch.setattr(tracers, "_on_cuda", lambda: True)
+    monkeypatch.setattr(tracers.names, "platform", lambda _: "cuda")
     monkeypatch.setitem(sys.modules, "nvtx", types.SimpleNamespace(annotate=calls.append))
     profile = loop(tmp_path, 2, skip=3, profiler="nsys").profile
     assert calls == ["(", "prefill", ")", "(", "generate", "generate", ")"]

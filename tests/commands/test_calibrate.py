@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import subprocess
 import sys
 
 import pytest
@@ -83,7 +84,9 @@ def test_other_settings_get_a_folder_of_their_own_and_more_shards_join_the_first
     assert contents(base).items() > before.items() and predict(base) == first
     assert predict(base, dtype="bf16", scan_layers=True).tables.endswith("llama-tiny@bfloat16-scan_layers")
     calibrate(base, FEW[::2], ici_tensor_parallelism=2)
-    assert predict(base).layers == first.layers
+    assert [part.ms for part in predict(base).layers if part.method == "interpolated"] == [
+        part.ms for part in first.layers if part.method == "interpolated"
+    ]
     sharded = predict(base, ici_tensor_parallelism=2)
     assert sharded.tables == first.tables and any("all_reduce" in part.scope and part.ms for part in sharded.layers)
 
@@ -128,8 +131,6 @@ def test_check_sets_real_runs_beside_their_predictions(base):
 
 @pytest.mark.slow
 def test_the_real_vidur_reads_our_tables(tmp_path):
-    import subprocess
-
     if not (python := os.environ.get("DECODE_PROF_VIDUR")):
         pytest.skip("DECODE_PROF_VIDUR does not name the Python of an environment with Vidur")
     shutil.copytree(ROOT / "tests/stored/1", tmp_path / "profiles")

@@ -9,9 +9,11 @@ import pytest
 import decode_prof
 from decode_prof import InputError
 from decode_prof.commands import job
+from decode_prof.commands.sweep import Sweep
 from decode_prof.config import grid
 from decode_prof.config.load import load
 from decode_prof.engine.kept import Kept
+from decode_prof.timings.results import Figures, SweepPoint
 from tests.support import SMALL, table
 
 TYPED = [f"{key}={value}" for key, value in SMALL.items()]
@@ -101,3 +103,9 @@ def test_a_sweep_outlives_failures_a_killed_worker_and_an_interruption(tmp_path)
     }  # fmt: skip
     assert {name: float(row[name]) for name in expected} == pytest.approx(expected, rel=0.01)
     assert float(row["prefill_flops_per_device"]) > 0 and float(row["insert_ms"]) > 0
+
+
+def test_the_best_point_within_a_budget(tmp_path):
+    figures = [Figures(status="ok", generate_p90_ms=ms, tokens_per_s=rate) for ms, rate in ((5, 9), (8, 7), (11, 20))]
+    result = Sweep(tmp_path, [SweepPoint({}, each) for each in (*figures, Figures(status="failed"))])
+    assert [result.best(ms) for ms in (1, 10, 11)] == [None, result.points[0], result.points[2]]

@@ -50,7 +50,7 @@ def test_one_step(tmp_path, capsys):
         (["table", "--step", "7"], "steps are 0, 1, 2, 3, 4"),
         (["table", "--phase", "mixed"], "only prefill, generate"),
         (["plot", "--fold", "atention"], "no module"),
-        (["export", "--format", "vllm", "--out", "{}/run.json"], "not part of the trace"),
+        (["export", "--format", "vllm", "--out", "{}/run.json"], "nor part of a run"),
     ],
 )
 def test_bad_requests(default_run, capsys, arguments, message):

@@ -77,8 +77,12 @@ def test_files_as_editors_save_them(saved, encoding):
         ("prompt: a\nprompt: b", "line 2: prompt is set twice"),
         ("prompt: a\n\trun_name: b", "line 2"),
         ("prompt: a: b", "line 1"),
+        ("prompt: Issue #5 is", "line 1: YAML would change this prompt"),
+        ("\nprompt: [MASK]", "line 2: YAML would change this prompt"),
+        ("prompt: &c and so on", "Put quotes"),
+        ("prompt: !important note", "Put quotes"),
         ("prompt:a", "key: value"),
-        ("prompt: [[a]]", "flat"),
+        ("mlp_activations: [[a]]", "flat"),
         ("base_config: config.yml", "line 1: base_config leads in a circle"),
         ("base_config: gone.yml", "gone.yml does not exist"),
         ("max_target_length: 64", "must exceed max_prefill_predict_length"),
@@ -98,6 +102,24 @@ def test_files_as_editors_save_them(saved, encoding):
 def test_bad_files_name_the_cause(saved, content, message):
     with pytest.raises(InputError, match=message):
         load(saved(content))
+
+
+@pytest.mark.parametrize("prompt", ["007", "1e5", "a=b, ${x} C# 10:30", "'Q: é #1'  # a comment", '"[MASK]"'])
+def test_a_prompt_in_a_file_stays_text(saved, monkeypatch, prompt):
+    monkeypatch.setenv("HOME", str(saved(f"prompt: {prompt}\ndtype: BF16 #short\n", "my config.yaml").parent))
+    config = load("~/my config.yaml")
+    assert (config.prompt, config.dtype) == (prompt.split("  #")[0].strip("'\""), "bfloat16")
+
+
+def test_a_packaged_config_needs_no_path_and_a_missing_one_says_how_to_start():
+    assert load("gpt2") == load("gpt2.yml") == load(ROOT / "configs/gpt2.yml")
+    with pytest.raises(InputError, match=r"config\.yml does not exist.*model_name: llama-tiny"):
+        load("config.yml")
+
+
+def test_a_url_s_credentials_are_not_written():
+    config = load("base.yml", ["base_output_directory=abfs://me:hunter2@host/runs?sig=hunter2"])
+    assert "base_output_directory: abfs://host/runs\n" in to_yaml(config)
 
 
 def test_a_maxtext_command_line(caplog):

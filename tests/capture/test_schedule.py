@@ -3,7 +3,7 @@ import collections
 from hypothesis import given
 from hypothesis import strategies as st
 
-from decode_prof.capture.window import Schedule
+from decode_prof.capture.schedule import Schedule
 from decode_prof.record import Window
 
 PHASES = st.lists(st.sampled_from(["prefill", "generate", "generate", "mixed"]), max_size=60)

@@ -2,14 +2,19 @@
 
 import argparse
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from decode_prof import names
+from decode_prof import __version__, names
 
 
 def parser() -> argparse.ArgumentParser:
-    root = argparse.ArgumentParser("decode-prof", description="Where each token's time goes in JAX LLM inference.")
+    root = argparse.ArgumentParser(
+        "decode-prof",
+        description="Where each token's time goes in JAX LLM inference.",
+        epilog="start with: decode-prof decode base.yml profiler_steps=5",
+    )
+    root.add_argument("--version", action="version", version=f"decode-prof {__version__}")
     commands = root.add_subparsers(required=True, dest="command", metavar="COMMAND")
 
     def add(name: str, summary: str, example: str) -> argparse.ArgumentParser:
@@ -57,8 +62,8 @@ def parser() -> argparse.ArgumentParser:
     table = add_reader("table", "print the layer tree or the op table", "RUN --table model --step 2")
     table.add_argument("--phase", choices=names.PHASES, help="default: generate, or the first that there is")
     table.add_argument(
-        "--table", choices=("summary", "model", "ops"), default="summary",
-        help="summary (the default) folds repeated layers, and model keeps each",
+        "--table", choices=("summary", "model", "ops", "devices"), default="summary",
+        help="summary (the default) folds repeated layers, model keeps each, and devices finds a straggler",
     )  # fmt: skip
     table.add_argument("--step", type=int, help="one traced step, by its number in steps.csv (default: their mean)")
     table.add_argument("--depth", type=_positive, help="how many levels of the tree to show")
@@ -80,7 +85,7 @@ def parser() -> argparse.ArgumentParser:
     diff.add_argument("--vs", nargs="+", metavar="RUN", help="the runs of B; all those before it are then A's")
     diff.add_argument(
         "--fail-above",
-        type=_percentage,
+        type=_amount("%"),
         metavar="PERCENT",
         help="exit 1 if B is slower by more than this and the noise",
     )
@@ -93,7 +98,11 @@ def parser() -> argparse.ArgumentParser:
     view.add_argument("--port", type=int, help="default: the first free one from 6006; 0 takes any")
 
     example = "base.yml per_device_batch_size=1,4,16 dtype=f32,bf16"
-    add_configured("sweep", "one run for each point of a grid, and sweep.csv", example, "key=a,b")
+    sweep = add_configured("sweep", "one run for each point of a grid, and sweep.csv", example, "key=a,b")
+    sweep.add_argument(
+        "--budget-ms", type=_amount("ms"), metavar="MS",
+        help="name the point with the most tokens/s among those whose p90 step is within this; exit 1 if none is",
+    )  # fmt: skip
     add_configured("calibrate", "time a model's ops on this device, for predict and simulators", "base.yml dtype=bf16")
     predict = add_configured(
         "predict", "times and memory of a config that was not run", "base.yml per_device_batch_size=5"
@@ -120,8 +129,11 @@ def _positive(text: str) -> int:
     return int(text)
 
 
-def _percentage(text: str) -> float:
-    with suppress(ValueError):
-        if 0 <= (value := float(text.removesuffix("%"))) < math.inf:
-            return value
-    raise argparse.ArgumentTypeError(f"{text!r} is not a percentage of 0 or more")
+def _amount(unit: str) -> Callable[[str], float]:
+    def parsed(text: str) -> float:
+        with suppress(ValueError):
+            if 0 <= (value := float(text.removesuffix(unit))) < math.inf:
+                return value
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of 0 or more")
+
+    return parsed
