@@ -122,6 +122,7 @@ calibration_max_step_ms: 400
 # The family, which sets the kind of norm and positions, and the usual values of the keys further down:
 # gpt2, llama2 (Llama 3 too), mistral, mixtral, qwen2, qwen3, qwen3_moe, gemma2 or gemma3.
 decoder_block: null
+# The numbers of layers, heads and tokens, and the widths of the model, its MLP and a head.
 base_num_decoder_layers: null
 base_emb_dim: null
 base_mlp_dim: null
@@ -134,9 +135,11 @@ vocab_size: null
 mlp_activations: null
 # Whether the head shares the embedding's weights.
 logits_via_embedding: null
+# Added to the variance in every norm.
 normalization_layer_epsilon: null
 # The longest sequence that the model has positions for.
 max_position_embeddings: null
+# Whether the projections have biases.
 attention_bias: null
 mlp_bias: null
 # Further norms: on each head's queries and keys, and on the results of attention and of the MLP.

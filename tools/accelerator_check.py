@@ -9,6 +9,7 @@ import argparse
 import csv
 import json
 import os
+import statistics
 import subprocess
 import sys
 import time
@@ -161,12 +162,22 @@ def check(name, case, out, deadline):
     return figures
 
 
+def check_prediction(out, deadline):
+    keys = "base.yml", "model_name=llama3.2-1b", f"base_output_directory={out}", "calibration_max_step_ms=100"
+    python("-m", "decode_prof", "calibrate", *keys, deadline=deadline)
+    python("-m", "decode_prof", "predict", *keys, "--check", "--json", out / "prediction.json", deadline=deadline)
+    errors = [abs(trial["error_percent"]) for trial in json.loads((out / "prediction.json").read_bytes())["trials"]]
+    return {"faults": ["the median error is 9% or more"] * (statistics.median(errors) >= 9), "error_percent": errors}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("out", type=Path)
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
+    parser.add_argument(
+        "cases", nargs="*", metavar="CASE", help=f"{', '.join(CASES)}; and only if it is named, predict"
+    )
     arguments = parser.parse_args()
-    if unknown := set(arguments.cases) - set(CASES):
+    if unknown := set(arguments.cases) - {*CASES, "predict"}:
         parser.error(f"no such case: {', '.join(unknown)}")
     out, deadline = arguments.out.resolve(), time.monotonic() + BUDGET_S
     out.mkdir(parents=True, exist_ok=True)
@@ -174,7 +185,9 @@ def main():
     figures = {}
     for name in arguments.cases or [name for name, case in CASES.items() if not (on_cpu and case.accelerator_only)]:
         try:
-            figures[name] = check(name, CASES[name], out, deadline)
+            figures[name] = (
+                check_prediction(out, deadline) if name == "predict" else check(name, CASES[name], out, deadline)
+            )
         except (RuntimeError, subprocess.TimeoutExpired) as error:
             figures[name] = {"faults": [str(error)]}
         print("FAILED" if figures[name]["faults"] else "ok", name, figures[name], flush=True)

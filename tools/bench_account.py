@@ -1,6 +1,6 @@
-"""Times the account and its views on an 80-layer model, and the report with 100,000 ops. Checks floors on real sizes.
+"""Times the account and the report with 100,000 ops, and checks floors on real sizes.
 
-    python tools/bench_account.py [views] [report] [floors]
+    python tools/bench_account.py [report] [floors]
 
 `report` needs Chromium and the `peers` extra. `floors` exits 1 if any step is faster than its floor.
 """
@@ -34,19 +34,6 @@ def timed(label, *arguments):
     runs = [measure([sys.executable, "-m", "decode_prof", *arguments]) for _ in range(5)]
     seconds, megabytes = map(statistics.median, zip(*runs, strict=True))
     print(f"  {label:28}{seconds:6.2f} s {megabytes:6.0f} MB", flush=True)
-
-
-def views(scratch):
-    for layers in (4, 80):
-        keys = f"base_num_decoder_layers={layers}", f"base_output_directory={scratch}", f"run_name={layers}"
-        measure([sys.executable, "-m", "decode_prof.decode", "base.yml", *keys])
-        (run,) = scratch.glob(f"*/*/{layers}")
-        print(f"{layers} layers, prefill and 5 steps")
-        timed("analyze", "analyze", run)
-        timed("table", "table", run)
-        timed("table --table model", "table", run, "--table", "model")
-        timed("plot", "plot", run)
-        timed("export --format vllm", "export", run, "--format", "vllm", "--out", scratch / "vllm.json")
 
 
 def report(scratch):
@@ -84,7 +71,7 @@ def floors(scratch):
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
-    parts = {"views": views, "report": report, "floors": floors}
+    parts = {"report": report, "floors": floors}
     if set(sys.argv[1:]) - set(parts):
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as folder:

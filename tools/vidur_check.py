@@ -20,6 +20,7 @@ from decode_prof.model.source import resolve
 from decode_prof.timings import ops
 from decode_prof.timings.ops import Call
 from decode_prof.timings.store import Store
+from decode_prof.timings.vidur.dense import call_of
 
 LAUNCHER = Path(__file__).parents[1] / "examples/run_vidur.py"
 TOLERANCE = 0.1
@@ -58,7 +59,7 @@ def by_vidurs_rules(config, prediction):
     tables = store.read(entry, model, shards, "")
 
     def step_ms(tokens, attention):
-        padded = Call(1, rounded_up(tokens, 8))
+        padded = call_of(tables, rounded_up(tokens, 8))
         times = [tables.of(op, attention if op == ops.CORE else padded, 0).ms for op in COUNTED]
         times += (
             [2 * tables.of(ops.ALL_REDUCE, padded, 2 * padded.tokens * model.base_emb_dim).ms] if shards > 1 else []

@@ -12,7 +12,7 @@ from decode_prof.timings.ops import Call
 
 _LEAST_LAYERS = 4
 _LEAST_BYTES = 256 << 20  # read in a step. Several times any accelerator's cache, and most processors'
-_USUAL_CONTEXT = 128
+_USUAL_BATCH = _USUAL_CONTEXT = 128
 _OVERSHOOT = 2
 _LARGEST = 1 << 24
 # Close together where kernels change their tiling, and far apart where time is proportional to size.
@@ -87,3 +87,10 @@ def undisturbed(calls: Collection[Call]) -> list[Call]:
     for call in sorted(calls, key=lambda call: call.context):
         shortest.setdefault((call.tokens, call.batch == 1), call.context)
     return [call for call in calls if call.context <= max(shortest[call.tokens, call.batch == 1], 4 * _USUAL_CONTEXT)]
+
+
+def is_crowded(call: Call, calls: Collection[Call]) -> bool:
+    """Whether it has so many sequences that attention slows the ops beside it, and a prefill has as many tokens."""
+    return call.batch > _USUAL_BATCH and any(
+        1 < each.batch <= _USUAL_BATCH and each.tokens >= call.tokens for each in calls
+    )

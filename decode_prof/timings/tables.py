@@ -15,7 +15,7 @@ class Tables:
     by_tokens: dict[str, list[tuple[int | None, int, float]]] = field(default_factory=dict)
     by_batch: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
     attention: list[tuple[Call, float]] = field(default_factory=list)
-    all_reduce: list[tuple[int, float]] = field(default_factory=list)  # by bytes
+    all_reduce: list[tuple[int, float]] = field(default_factory=list)  # by bytes, unless it was timed in a step
 
     def of(self, op: str, call: Call, reduced_bytes: int) -> Estimate | None:
         points: list[Point]

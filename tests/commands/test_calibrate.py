@@ -88,7 +88,11 @@ def test_other_settings_get_a_folder_of_their_own_and_more_shards_join_the_first
         part.ms for part in first.layers if part.method == "interpolated"
     ]
     sharded = predict(base, ici_tensor_parallelism=2)
-    assert sharded.tables == first.tables and any("all_reduce" in part.scope and part.ms for part in sharded.layers)
+    row = next(row for row in table(f"{first.tables}/mlp.csv") if row["num_tensor_parallel_workers"] == "2")
+    reduces = next(part for part in sharded.layers if (part.phase, part.scope) == ("generate", "layer_*/all_reduce"))
+    assert sharded.tables == first.tables and reduces.ms == pytest.approx(
+        4 * float(row["time_stats.all_reduce.median"])
+    )
 
 
 def test_another_shape_or_device_under_the_same_name_is_refused(base):

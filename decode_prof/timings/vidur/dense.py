@@ -25,8 +25,7 @@ def rows(tables: Tables, spec: Spec) -> dict[str, list[Row]]:
     files: dict[str, list[Row]] = {MLP: [], ATTENTION: _attention(tables, spec), f"{ops.ALL_REDUCE}.csv": []}
     sizes, width = {key: str(value) for key, value in shape(spec.model, MLP).items()}, spec.model.base_emb_dim
     for tokens in _ladder(max(tokens for _, tokens, _ in tables.by_tokens[ops.EMBED]), _TOKEN_RATIO):
-        together = tables.of(ops.EMBED, call := Call(tokens, 1, 1), 0)
-        call = Call(1, tokens) if together and together.extrapolated else call
+        call = call_of(tables, tokens)
         times: Row = {_column(name): _ms(tables, op, call) for name, op in MLP_OPS.items()}
         files[MLP].append({**times, _column("add"): 0, **sizes, "num_tokens": tokens, SHARDS[0]: spec.shards})
         if reduced := tables.of(ops.ALL_REDUCE, call, tokens * width * ITEM_BYTES[spec.dtype]):
@@ -34,6 +33,12 @@ def rows(tables: Tables, spec: Spec) -> dict[str, list[Row]]:
             size = 2 * tokens * width  # Vidur takes every value for 2 bytes
             files[f"{ops.ALL_REDUCE}.csv"].append({_column(ops.ALL_REDUCE): reduced.ms, "size": size, **where})
     return {_PREFIX + file: each for file, each in files.items()}
+
+
+def call_of(tables: Tables, tokens: int) -> Call:
+    """Vidur knows a step only by its tokens. They count as several sequences, as far as those were measured."""
+    together = tables.of(ops.EMBED, call := Call(tokens, 1, 1), 0)
+    return Call(1, tokens) if together and together.extrapolated else call
 
 
 def _attention(tables: Tables, spec: Spec) -> list[Row]:

@@ -96,7 +96,8 @@ class _Rows:
 def _mlp(tables: Tables, rows: _Rows) -> None:
     tokens = rows.whole("num_tokens")
     sequences = rows.whole("num_sequences") if "num_sequences" in rows.sheet.header else [None] * len(tokens)
-    for name, op in MLP_OPS.items():
+    in_step = rows.shards > 1 and f"time_stats.{ops.ALL_REDUCE}.median" in rows.sheet.header
+    for name, op in (MLP_OPS | ({ops.ALL_REDUCE: ops.ALL_REDUCE} if in_step else {})).items():
         times = rows.medians(name)
         if op == "mlp/down":
             times = list(map(sum, zip(times, rows.medians("add"), strict=True)))

@@ -41,7 +41,10 @@ def compute_rows(spec: Spec, measured: Mapping[Call, Samples]) -> dict[str, list
     sizes = {key: str(value) for key, value in shape(spec.model, MLP).items()}
     for call in sorted(grid.undisturbed(measured), key=lambda call: (call.tokens, call)):
         times = _joined(*(_stats(name, measured[call][op]) for name, op in MLP_OPS.items()), _stats("add", [0]))
-        files[MLP].append(times | sizes | {"num_tokens": call.tokens} | shards | {"num_sequences": call.batch})
+        halves = [ms / 2 for ms in measured[call][ops.ALL_REDUCE] if spec.shards > 1]  # a layer has two
+        own = {"num_sequences": call.batch} | _stats(ops.ALL_REDUCE, halves)
+        if not grid.is_crowded(call, measured):
+            files[MLP].append(times | sizes | {"num_tokens": call.tokens} | shards | own)
         if call.phase == names.GENERATE:
             times = _joined(*(_stats(op, measured[call][op]) for op in ops.HEAD))
             files[HEAD].append(times | shape(spec.model, HEAD) | {"batch_size": call.batch} | shards)
