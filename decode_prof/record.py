@@ -124,11 +124,14 @@ def encode(value: object) -> bytes:
 def decode(content: bytes, kind: type[_Stored], name: str) -> _Stored:
     """Of any JSON file with a `format_version`. Raises ValueError if it is not of that kind."""
     content = content.removeprefix(codecs.BOM_UTF8)
-    if (version := msgspec.json.decode(content, type=_Versioned).format_version) > FORMAT_VERSION:
-        raise InputError(
-            f"{name} has format {version}, and this release reads up to {FORMAT_VERSION}: upgrade decode-prof."
-        )
-    return msgspec.json.decode(content, type=kind)
+    try:
+        if (version := msgspec.json.decode(content, type=_Versioned).format_version) > FORMAT_VERSION:
+            raise InputError(
+                f"{name} has format {version}, and this release reads up to {FORMAT_VERSION}: upgrade decode-prof."
+            )
+        return msgspec.json.decode(content, type=kind)
+    except msgspec.DecodeError as error:  # not yet a ValueError in msgspec 0.19
+        raise ValueError(str(error)) from error
 
 
 def save(record: RunRecord, folder: Path) -> None:

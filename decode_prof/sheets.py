@@ -5,7 +5,7 @@ import io
 import lzma
 import math
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from decode_prof.errors import InputError, failing_to
@@ -36,13 +36,13 @@ def _cell(value: object) -> object:
 class Sheet:
     """A table whose columns are found by name. Each reader gives a whole column, or names the row at fault."""
 
-    def __init__(self, path: Path, landmarks: Collection[str]) -> None:
+    def __init__(self, path: Path, landmarks: Sequence[str]) -> None:
         """The header is the first line with one of the landmarks in it."""
         self.path = path
         lines = _text(path).splitlines(keepends=True)
         start = next((n for n, line in enumerate(lines) if any(name in line.lower() for name in landmarks)), None)
         if start is None:
-            raise InputError(f"{path}, row 1: there is no column {min(landmarks)}. Save it as CSV in UTF-8.")
+            raise InputError(f"{path}, row 1: no header names a column like {landmarks[0]}. Is it CSV in UTF-8?")
         reader = csv.reader(lines[start:], delimiter=max(",;\t", key=lines[start].count), skipinitialspace=True)
         try:
             (self._header_row, header), *rows = (

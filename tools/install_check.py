@@ -3,6 +3,7 @@
 python tools/install_check.py ENVIRONMENT
 """
 
+import gzip
 import os
 import re
 import signal
@@ -34,7 +35,8 @@ def check(python, script, folder):
         try:
             address = re.search(r"http://127\.0\.0\.1:\d+/", view.stdout.readline())[0]
             direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-            assert b"decode" in direct.open(f"{address}data/plugin/profile/runs", timeout=60).read()
+            captures = direct.open(f"{address}data/plugin/profile/runs", timeout=60).read()
+            assert b"decode" in gzip.decompress(captures)
         finally:
             view.send_signal(signal.SIGTERM)
 

@@ -22,7 +22,7 @@ MLP_OPS = {
     "mlp_down_proj": "mlp/down",
 }
 SHARDS = ("num_tensor_parallel_workers", "tensor_parallel_degree", "num_workers")
-_LANDMARKS = ("time_stats.", "_median", *SHARDS)
+_LANDMARKS = (*SHARDS, "time_stats.")
 
 
 def opened(path: Path) -> Sheet:
