@@ -12,7 +12,7 @@ from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from contextvars import ContextVar
 from threading import get_ident
 from time import perf_counter_ns
-from typing import Any, Protocol, TypeVar, cast, overload
+from typing import Any, Protocol, TypeVar, overload
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 Args = Mapping[str, object]
@@ -114,7 +114,7 @@ def atrace_scope(
     name: str, category: str = MISC, args: Args | None = None, **more: object
 ) -> AbstractAsyncContextManager[None]:
     """`trace_scope` for `async with`."""
-    return cast(AbstractAsyncContextManager[None], trace_scope(name, category, args, **more))
+    return trace_scope(name, category, args, **more)  # type: ignore[return-value]  # a span is both kinds
 
 
 def instant(name: str, category: str = MISC, args: Args | None = None, **more: object) -> None:

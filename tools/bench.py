@@ -3,7 +3,7 @@
 python tools/bench.py [NAME ...] [--repeats 3]
 
 A command is timed as a whole process. An entry point is timed from its call to its return, with its imports done.
-Memory is the process's peak. Contenders take turns. It takes about 20 minutes and needs the `peers` extra; with names,
+Memory is the process's peak. Contenders take turns. It takes about 15 minutes and needs the `peers` extra; with names,
 only the rows that start with one are run. The other scripts here go deeper into one feature each.
 """
 
@@ -96,7 +96,10 @@ def rows(scale):
     layers, count, steps = 4 * scale, 100_000 * scale, 200 * scale
     depth, run, size = f"base_num_decoder_layers={layers}", f"runs/cpu/llama-tiny/{layers}", f"{layers} layers"
     trace, tables = next(Path(run).rglob("*.xplane.pb")), f"base_output_directory=tables-{scale}"
-    xprof, peer = script(XPROF, shutil.copy(trace, f"{layers}.xplane.pb")), script(TRANSFORMERS.format(layers=layers))
+    xprof, peer = (
+        script(XPROF, shutil.copy(trace, Path(f"{layers}.xplane.pb").resolve())),
+        script(TRANSFORMERS.format(layers=layers)),
+    )
     if scale == 1:
         yield Row("--help", "", cli("--help"), "python", script(""))
         yield Row("a config error", "", cli("decode", "base.yml", "profiler_step=5"), "python", script(""))
@@ -111,15 +114,16 @@ def rows(scale):
     grid = {key: values[: None if scale > 1 else 1] for key, values in GRID.items()}
     swept = [f"{key}={','.join(map(str, values))}" for key, values in grid.items()]
     points = [[f"{k}={v}" for k, v in zip(grid, each, strict=True)] for each in itertools.product(*grid.values())]
+    grid_size = f"{len(points)} point{'s' * (scale > 1)}"
     separate = [cli("decode", "base.yml", "prefill_repeats=5", *point)[0] for point in points]
-    yield Row("sweep", f"{len(points)} points", cli("sweep", "base.yml", *swept), "separate runs", separate)
+    yield Row("sweep", grid_size, cli("sweep", "base.yml", *swept), "separate runs", separate, once=True)
     model = "model_name=gpt2-124m" if scale > 1 else "base_num_decoder_layers=1"
     yield Row("calibrate", "GPT-2" if scale > 1 else "12M", cli("calibrate", "base.yml", model), once=True)
     yield Row("predict", f"rows x {scale}", cli("predict", "base.yml", tables))
     yield Row("run()", size, call(f"decode_prof.run('base.yml', [{depth!r}])"))
     yield Row("analyze()", size, call(f"decode_prof.analyze({run!r})"))
     yield Row("diff()", size, call(f"decode_prof.diff({run!r}, {run!r})"))
-    yield Row("sweep()", f"{len(points)} points", call(f"decode_prof.sweep('base.yml', {swept})"), once=True)
+    yield Row("sweep()", grid_size, call(f"decode_prof.sweep('base.yml', {swept})"), once=True)
     limit = f"calibration_max_step_ms={5 * scale}"
     yield Row("calibrate()", f"to {5 * scale} ms", call(f"decode_prof.calibrate('base.yml', [{limit!r}])"), once=True)
     yield Row("predict()", f"rows x {scale}", call(f"decode_prof.predict('base.yml', [{tables!r}])"))
