@@ -39,7 +39,9 @@ class Sheet:
     def __init__(self, path: Path, landmarks: Sequence[str]) -> None:
         """The header is the first line with one of the landmarks in it."""
         self.path = path
-        lines = _text(path).splitlines(keepends=True)
+        text = _text(path)
+        self.has_minus = text.count("-") > text.count("e-") + text.count("E-")  # besides those of exponents
+        lines = text.splitlines(keepends=True)
         start = next((n for n, line in enumerate(lines) if any(name in line.lower() for name in landmarks)), None)
         if start is None:
             raise InputError(f"{path}, row 1: no header names a column like {landmarks[0]}. Is it CSV in UTF-8?")

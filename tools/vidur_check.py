@@ -66,11 +66,10 @@ def by_vidurs_rules(config, prediction):
         )
         return model.base_num_decoder_layers * sum(times)
 
-    prompt = prediction.prompt_length
-    later = range(prompt + 1, prediction.target_length + 1)
-    return step_ms(prompt, Call(1, rounded_up(prompt, 32))), sum(
-        step_ms(1, Call(1, 1, rounded_up(n, 32))) for n in later
-    )
+    prompt, rounded = prediction.prompt_length, rounded_up(prediction.prompt_length, 32)
+    generate = (Call(1, 1, rounded_up(n, 32)) for n in range(prompt + 2, prediction.target_length + 2))
+    # Its scheduler counts a step's own tokens as cached too.
+    return step_ms(prompt, Call(1, rounded, rounded)), sum(step_ms(1, call) for call in generate)
 
 
 def main():

@@ -24,7 +24,7 @@ from decode_prof.config.schema import Config
 from decode_prof.engine import devices, trials
 from decode_prof.engine.engine import NO_COMMAND_BUFFERS
 from decode_prof.engine.trials import ShortModel, Step, StepTrial
-from decode_prof.errors import CaptureError, TooLargeError
+from decode_prof.errors import CaptureError, InputError, TooLargeError
 from decode_prof.model.shapes import Weights
 from decode_prof.model.spec import Spec
 from decode_prof.timings import grid, ops, samples
@@ -35,6 +35,7 @@ ROUNDS = 4  # over the whole grid, so that no point is timed only while the mach
 _VISIT_MS = 100  # of untraced steps, for one point in one round
 _MOST_STEPS = 30
 _LONG_MS = 150  # a longer step needs no warming, and fewer repeats
+_REFUSALS = NotImplementedError, ValueError, jax.errors.JaxRuntimeError  # of a shape, by a fused kernel
 _log = logging.getLogger(__name__)
 
 
@@ -57,6 +58,8 @@ class Bench:
 
     def measure(self, calls: Sequence[Call]) -> dict[Call, Samples]:
         points = dict(self._first_round(calls))
+        if len({call.phase for call in points}) < 2:
+            raise InputError("not even the smallest prefill and generate both ran. Try attention=dot_product.")
         for number in range(1, ROUNDS):
             for point in track(list(points.values()), f"Round {number + 1} of {ROUNDS}", announce=True):
                 usual_ms = statistics.median(point.walls_ms)
@@ -74,8 +77,8 @@ class Bench:
             try:
                 with devices.within_memory():
                     point = self._point(call)
-            except (TooLargeError, NotImplementedError, jax.errors.JaxRuntimeError) as error:  # or a kernel refused it
-                if grid.is_basic(call):
+            except (TooLargeError, *_REFUSALS) as error:
+                if not times_ms:
                     raise
                 times_ms[call] = math.inf if isinstance(error, TooLargeError) else 0
                 _log.warning("Left out %s: %s", call, str(error).partition("\n")[0])

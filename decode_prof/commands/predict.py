@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from decode_prof import names
+from decode_prof import names, peaks
 from decode_prof.commands import forecast
 from decode_prof.config import grid
 from decode_prof.config.load import Overrides, load
@@ -27,7 +27,11 @@ def predict(config: str | Path, overrides: Overrides = (), *, check: bool = Fals
 
 def _checked(config: Config, prediction: Prediction) -> Prediction:
     from decode_prof.commands.sweep import run_points
+    from decode_prof.commands.worker import device_kind
 
+    here, wanted = device_kind(), prediction.device_kind
+    if here != wanted and peaks.packaged(here) != (peaks.packaged(wanted) or wanted):
+        raise InputError(f"--check runs the model, so it needs {wanted}, and JAX finds {here or 'no device'} here.")
     predicted = list(_neighbours(config, prediction))
     points = [grid.Point({"point": str(number)}, each) for number, (each, _) in enumerate(predicted, 1)]
     found: list[Trial] = []
@@ -35,10 +39,6 @@ def _checked(config: Config, prediction: Prediction) -> Prediction:
     for (_, expected), point in zip(predicted, run_points(points, plots=False).points, strict=True):
         if point.figures.status != "ok":
             notes.append(f"A run at batch {expected.batch} failed: {point.figures.error}")
-        elif point.figures.device.lower() != expected.device_kind.lower():
-            raise InputError(
-                f"--check ran on {point.figures.device}, but the prediction is for {expected.device_kind}."
-            )
         else:
             found += against(expected, point.figures)
     return msgspec.structs.replace(prediction, trials=found, notes=notes)

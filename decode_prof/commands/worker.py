@@ -23,6 +23,12 @@ def python(module: str, *arguments: str) -> tuple[list[str], dict[str, str]]:
     return [sys.executable, "-P", "-m", module, *arguments], os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
 
 
+def device_kind() -> str:
+    """Of this machine, from a process that lets go of the device again. Empty if JAX cannot start."""
+    command = [sys.executable, "-P", "-c", "import jax; print(jax.local_devices()[0].device_kind)"]
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True).stdout.strip().rpartition("\n")[2]
+
+
 class Worker:
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None

@@ -68,7 +68,7 @@ def calls(whole: Spec, short: Spec, memory_bytes: int) -> list[Call]:
 
 def is_beyond(call: Call, times_ms: Mapping[Call, float], limit_ms: float) -> bool:
     """Whether a smaller call took longer than the limit, or so long that this one would take several times that."""
-    return not is_basic(call) and any(
+    return not _is_basic(call) and any(
         time_ms > limit_ms or (growth <= 4 and growth * time_ms > _OVERSHOOT * limit_ms)
         for each, time_ms in times_ms.items()
         if call.batch >= each.batch and call.length >= each.length and call.context >= each.context
@@ -76,7 +76,7 @@ def is_beyond(call: Call, times_ms: Mapping[Call, float], limit_ms: float) -> bo
     )
 
 
-def is_basic(call: Call) -> bool:
+def _is_basic(call: Call) -> bool:
     """Tables are of no use without these."""
     return call.tokens <= 4 and call.context <= _USUAL_CONTEXT
 

@@ -89,6 +89,11 @@ def test_a_cpu_s_peaks_come_from_its_runs(default_run):
     assert result.generate_ms == pytest.approx(summary["phases"]["generate"]["floor_us"] / 1e3, 0.02)
 
 
+def test_check_refuses_another_device_before_it_runs_anything(tmp_path, folder):
+    with pytest.raises(InputError, match=r"needs NVIDIA H100.*finds cpu"):
+        decode_prof.predict("base.yml", {"base_output_directory": tmp_path, "model_name": "llama2-7b"}, check=True)
+
+
 def test_the_device_must_be_clear(tmp_path):
     with pytest.raises(InputError, match=r"no tables.*TPU v5e"):
         predict(tmp_path)

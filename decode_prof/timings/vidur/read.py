@@ -71,9 +71,8 @@ class _Rows:
         self.sheet, self.shards = sheet, shards
         if among is None:
             among = (index for index, count in enumerate(devices_of(sheet)) if count == shards)
-            for name in filter(is_time, sheet.header):
-                if "-" in "".join(text[:1] for text in sheet.texts(name)):
-                    sheet.amounts(name)  # which names it, even in a column that is not used
+            for name in filter(is_time, sheet.header) if sheet.has_minus else ():
+                sheet.amounts(name)  # which refuses a negative time, even in a column that is not used
         self.indices = list(among)
 
     def whole(self, name: str, least: int = 1) -> list[int]:
