@@ -2,7 +2,6 @@
 
 import os
 import re
-import resource
 import shutil
 import subprocess
 import sys
@@ -17,8 +16,8 @@ TYPED = [f"{key}={value}" for key, value in SMALL.items()]
 ASCII = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
 
 
-def process(*arguments, **options):
-    words = [sys.executable, "-m", "decode_prof", *map(str, arguments)]
+def process(*arguments, through=(), **options):
+    words = [*through, sys.executable, "-m", "decode_prof", *map(str, arguments)]
     return subprocess.run(words, stderr=subprocess.PIPE, text=True, **options)
 
 
@@ -56,7 +55,7 @@ def test_a_full_disk_under_stdout(run):
 
 def test_a_write_that_fails_midway_leaves_every_file_whole(run):
     before = {path: path.read_bytes() for path in run.glob("[!.]*") if path.is_file()}
-    done = process("analyze", run, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096)))
+    done = process("analyze", run, through=["bash", "-c", 'ulimit -f 4 && exec "$@"', "-"])  # KiB
     assert (done.returncode, done.stderr.count("\n")) == (2, 1) and "cannot write" in done.stderr
     assert {path: path.read_bytes() for path in run.glob("[!.]*") if path.is_file()} == before
     assert not list(run.glob(".*.csv.*"))

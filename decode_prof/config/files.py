@@ -1,5 +1,6 @@
 """Reads one YAML config file with its `base_config` parents, and finds the packaged ones."""
 
+import logging
 import re
 from pathlib import Path
 
@@ -14,6 +15,7 @@ MAX_BYTES = 16 << 20  # room for prompts of millions of tokens
 _PACKAGE = Path(__file__).parents[1]
 # Inside the package in a wheel, and beside it in a checkout.
 PACKAGED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+_log = logging.getLogger(__name__)
 
 
 def find(name: str | Path, beside: Path = Path()) -> Path:
@@ -75,6 +77,8 @@ def _check_unquoted(key: str, node: yaml.Node, where: str) -> None:
         return
     if re.match(r"[&!]|\[[^,'\"]+\]$", written) or (written and re.match(r"[ \t]+#[^\s#]", after)):
         raise InputError(f"{where}: YAML would change this {key} at a #, &, ! or [. Put quotes around the text.")
+    if written and after.startswith(" #"):  # may well be a comment, as it nearly always is after two spaces
+        _log.warning("%s: this %s ends at the #, which starts a comment. To keep the rest, quote the text.", where, key)
 
 
 def _compose(path: Path) -> yaml.Node | None:

@@ -66,6 +66,14 @@ def test_files_as_editors_save_them(saved, encoding):
 
 
 @pytest.mark.parametrize(
+    ("written", "doubtful"), [("the # of cats", True), ("the  # a note", False), ("'the' # a", False)]
+)
+def test_a_comment_that_may_be_part_of_the_prompt_is_pointed_out(saved, caplog, written, doubtful):
+    assert load(saved(f"prompt: {written}")).prompt == "the"
+    assert ("line 1: this prompt ends at the #" in caplog.text) == doubtful
+
+
+@pytest.mark.parametrize(
     ("content", "message"),
     [
         ("profiler_step: 5", "line 1: unknown key 'profiler_step'. Did you mean profiler_steps"),
