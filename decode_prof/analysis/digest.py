@@ -11,7 +11,6 @@ from decode_prof.analysis.timing import percentiles
 from decode_prof.names import Phase
 from decode_prof.record import Probe, RunRecord
 
-VERSION = 1  # of what a digest means. One of another version is made again from the trace
 _SAMPLED = 24  # traced steps
 
 

@@ -1,6 +1,7 @@
 """The commands that take a trace. Each imports what it needs when it is called."""
 
 import argparse
+import functools
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -33,7 +34,7 @@ def table(arguments: argparse.Namespace) -> None:
 
     if arguments.table == "devices" and arguments.step is not None:
         raise InputError("--table devices gives the mean over the traced steps, so it takes no --step.")
-    _, profile = _read(arguments)
+    _, profile = _read(arguments, cached=arguments.step is None)
     phase, step = views.choose(profile, arguments.phase, arguments.step)
     output.lines(table.lines(profile, phase, arguments.table, step, arguments.depth, output.width()))
 
@@ -93,12 +94,13 @@ def view(arguments: argparse.Namespace) -> None:
         view(arguments.run, arguments.port, output.tell)
 
 
-def _read(arguments: argparse.Namespace) -> "tuple[Source, Profile]":
+def _read(arguments: argparse.Namespace, cached: bool = False) -> "tuple[Source, Profile]":
     """For a view, which leaves stdout to its own result."""
-    from decode_prof.commands import analyze, sources
+    from decode_prof.commands import analyze, saved, sources
     from decode_prof.report.terminal import warn
 
     source = sources.find(arguments.trace)
-    profile = analyze.process(source, None, (), arguments.marker, arguments.peaks)
+    afresh = functools.partial(analyze.process, source, None, (), arguments.marker, arguments.peaks)
+    profile = saved.profile_of(source, afresh) if cached and not (arguments.marker or arguments.peaks) else afresh()
     warn(profile, output.Screen(stderr=True))
     return source, profile

@@ -8,10 +8,9 @@ from pathlib import Path
 import msgspec
 
 from decode_prof import peaks, record, run_folder, span_file
-from decode_prof.analysis import digest
 from decode_prof.analysis.profile import Account, device_kind
 from decode_prof.analysis.results import Check, Profile
-from decode_prof.commands import digests, results, timelines
+from decode_prof.commands import results, saved, timelines
 from decode_prof.commands.sources import PathLike, Source, find, host_names
 from decode_prof.errors import CaptureError, InputError
 from decode_prof.trace.form import Capture
@@ -76,8 +75,9 @@ def process(
             for locations, capture in zip(source.captures, captures, strict=True):
                 for location, trace in zip(locations, capture.hosts.values(), strict=True):
                     timelines.add_tracks(Path(location.path), trace, account)
-        if source.run and out and out.resolve() == Path(source.root.path) and "summary.json" in files and not markers:
-            digests.save(source.root, source.run, source.captures, digest.of(profile, source.run))
+        in_place = source.run and out and out.resolve() == Path(source.root.path)
+        if in_place and "summary.json" in files and not markers and peaks_file is None:
+            saved.save(source, profile)
     return profile
 
 

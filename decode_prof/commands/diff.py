@@ -11,7 +11,7 @@ from decode_prof.analysis import digest
 from decode_prof.analysis.changes import Comparison
 from decode_prof.analysis.comparison import compare
 from decode_prof.analysis.digest import Digest
-from decode_prof.commands import digests
+from decode_prof.commands import saved
 from decode_prof.commands.analyze import process
 from decode_prof.commands.sources import PathLike, Source, find
 from decode_prof.errors import CaptureError, InputError
@@ -61,7 +61,7 @@ def _runs_under(root: Location) -> list[str]:
 
 
 def _digest(source: Source, markers: Sequence[str]) -> Digest:
-    kept = digests.load(source.root, source.run, source.captures) if source.run and not markers else None
+    kept = None if markers else saved.digest_of(source)
     found = kept or digest.of(process(source, None, (), markers), source.run)
     return (
         msgspec.structs.replace(found, facts=_settings(source.root / run_folder.CONFIG) | found.facts)
