@@ -15,7 +15,7 @@ _CALL = re.compile(r"(p?jit|pmap|xla_pmap|xla_computation)\([^()]*(\([^()]*\)[^(
 _TRANSFORM = re.compile(r"\b(jvp|transpose|vmap|remat)\(([^()]*)\)")
 _CONTROL = re.compile(r"\b(while/(body(_pred)?|cond)|(cond|switch)/branch_\d+_fun)(?=/)")
 _WRAPPER = re.compile(
-    r"|.*->.*|closed_call|core_call|checkpoint|rematted_computation|shard_map|shmap_body|custom_\w+_call"
+    r"|.*->.*|closed_call|core_call|eval_jaxpr|checkpoint|rematted_computation|shard_map|shmap_body|custom_\w+_call"
 )
 _LAYER_WORD = re.compile(r".*(layer|block)s?|h", re.IGNORECASE)
 _NNX_LEAF = re.compile(r"\.states\[\d+\]\[\d+\]")  # nnx.jit passes a module as a flat list

@@ -6,16 +6,16 @@ from importlib import metadata
 
 import jax
 
-from decode_prof import peaks
+from decode_prof import __version__, peaks
 from decode_prof.capture import machine
 from decode_prof.record import FLAGS, STALE_NAMES, Device, Peaks
 
-_PACKAGES = ("decode-prof", "jax", "jaxlib", "flax", "libtpu")
+_PACKAGES = ("jax", "jaxlib", "flax", "libtpu")
 
 
 def versions() -> dict[str, str]:
     found = {name: package.version for name in _PACKAGES for package in metadata.distributions(name=name)}
-    return {"python": platform.python_version(), **found}
+    return {"python": platform.python_version(), "decode-prof": __version__, **found}
 
 
 def flags() -> dict[str, str]:

@@ -4,13 +4,12 @@ import contextlib
 import functools
 import hashlib
 from collections.abc import Callable
-from importlib import metadata
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 
-from decode_prof import run_folder
+from decode_prof import __version__, run_folder
 from decode_prof.analysis import digest
 from decode_prof.analysis.digest import Digest
 from decode_prof.analysis.results import Breakdown, Floats, Leaf, Profile, StepRow
@@ -76,5 +75,5 @@ def _load(source: Source, name: str, kind: type[_Cached]) -> _Cached | None:
 def _key(source: Source, content: msgspec.Raw) -> str:
     """A cache is passed over once it is edited, the run's files change, or another release reads it."""
     sizes = [(file.name, file.size()) for files in (*source.captures, source.spans) for file in files]
-    inputs = metadata.version("decode-prof"), source.run, sizes
+    inputs = __version__, source.run, sizes
     return hashlib.sha256(msgspec.json.encode((inputs, content))).hexdigest()
