@@ -51,7 +51,8 @@ attention: autoselected
 # Run prefill as one program call for each prefill_chunk_size tokens.
 use_chunked_prefill: false
 prefill_chunk_size: 256
-# How often prefill is timed. The further ones come after the last generate step. null: once, and 5 times in a sweep.
+# How often prefill is timed. The further ones come after the last generate step.
+# null: 5 times in a sweep and on an accelerator, where tracing slows the first. Otherwise once.
 prefill_repeats: null
 # How many steps the host launches before it waits for the oldest. null: 1 on CPU, where the host and the device
 # share cores, and 2 on an accelerator, so that the device never waits for a launch.

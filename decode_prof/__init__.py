@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from decode_prof.errors import CaptureError, CheckError, DecodeProfError, InputError
+from decode_prof.version import __version__
 
 if TYPE_CHECKING:
     from decode_prof.commands.analyze import analyze
@@ -16,13 +17,13 @@ if TYPE_CHECKING:
     from decode_prof.model.annotate import annotate
     from decode_prof.spans import atrace_scope, instant, trace_perf, trace_scope
 
-__version__ = "0.1.0"
 __all__ = [
     "CaptureError",
     "CheckError",
     "DecodeProfError",
     "InputError",
     "Profiler",
+    "__version__",
     "analyze",
     "annotate",
     "atrace_scope",

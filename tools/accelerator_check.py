@@ -141,18 +141,17 @@ def check(name, case, out, deadline):
     (folder / "screen.txt").write_text(screen, encoding="utf-8")
     summary = json.loads((folder / "summary.json").read_bytes())
     markers = python("-c", COUNT_MARKERS, *folder.glob("plugins/profile/*/*.xplane.pb"), deadline=deadline)
-    generate = summary["phases"]["generate"]
+    prefill, generate = (summary["phases"][phase] for phase in ("prefill", "generate"))
     figures = {
         "faults": list(faults(folder, case, summary, json.loads(markers))),
         "device": summary["device_kind"],
-        "prefill_us": summary["phases"]["prefill"]["wall_us"],
-        "generate_us": generate["untraced_steps"]["median_us"],
+        "prefill_us": prefill["usual_steps"]["median_us"],
+        "traced_prefill_us": prefill["wall_us"],
+        "generate_us": generate["usual_steps"]["median_us"],
         "traced_generate_us": generate["wall_us"],
         "busy_us": generate["busy_us"],
         "floor_us": generate["floor_us"],
-        "weights_gb_per_s": round(
-            summary["workload"]["weight_bytes"] / generate["untraced_steps"]["median_us"] / 1e3, 1
-        ),
+        "weights_gb_per_s": round(summary["workload"]["weight_bytes"] / generate["usual_steps"]["median_us"] / 1e3, 1),
         "warnings": [check["id"] for check in summary["checks"] if check["status"] != "ok"],
     }
     if case.bandwidth_share:

@@ -1,6 +1,6 @@
-"""Times generate and prefill on CPU beside Transformers and llama.cpp, and against the memory's bandwidth.
+"""Times generate and prefill beside Transformers and llama.cpp, and against the memory's bandwidth.
 
-    python tools/bench_decode.py [--models gpt2-124m] [--dtypes float32] [--batches 1 8] [--llama-bin DIR]
+    python tools/bench_decode.py [--models gpt2-124m] [--dtypes float32] [--batches 1 8] [--llama-bin DIR] [--cuda]
 
 All three get random weights in a preset's shape, and take turns on the same cores, each in a process of its own.
 Prefill takes in 192 tokens, split among the batch. Needs the `peers` extra; without --llama-bin, llama.cpp is left out.
@@ -9,6 +9,7 @@ Prefill takes in 192 tokens, split among the batch. Needs the `peers` extra; wit
 import argparse
 import functools
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -57,7 +58,7 @@ def ours(model, dtype, batch, caches):
     return result | {"weight_bytes": plan.workload.weight_bytes}
 
 
-def transformers(model, dtype, batch, caches):
+def transformers(model, dtype, batch, caches, device):
     import torch
     import transformers
 
@@ -75,13 +76,13 @@ def transformers(model, dtype, batch, caches):
         )  # fmt: skip
     with torch.device("meta"):
         network = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype).eval()
-    network.to_empty(device="cpu").tie_weights()
-    with torch.inference_mode():
+    network.to_empty(device=device).tie_weights()
+    with torch.inference_mode(), torch.device(device):
         for tensor in (*network.parameters(), *network.buffers()):
             tensor.data.copy_(torch.randn(tensor.shape[-1:]) * 0.02)  # broadcast, which is quicker than drawing all
         prompt, token = (torch.zeros((batch, length), dtype=torch.long) for length in (PREFILL_TOKENS // batch, 1))
         network(token)
-        prefill = functools.partial(median_ms, lambda: network(prompt, logits_to_keep=1).logits.argmax(-1), 1)
+        prefill = functools.partial(median_ms, lambda: network(prompt, logits_to_keep=1).logits.argmax(-1).cpu(), 1)
         result = {
             "prefill": first if (first := prefill()) > 5000 else prefill()
         }  # warm, unless that is lost in the time
@@ -93,15 +94,20 @@ def transformers(model, dtype, batch, caches):
             for layer in range(a.base_num_decoder_layers):
                 cache.update(past.to(dtype), past.to(dtype), layer)
             result[length] = median_ms(
-                lambda cache=cache: network(token, past_key_values=cache).logits.argmax(-1), STEPS
+                lambda cache=cache: network(token, past_key_values=cache).logits.argmax(-1).cpu(), STEPS
             )
     return result
 
 
-def bandwidth():
-    """GB/s of OpenBLAS's matrix-vector product, on a matrix far larger than the caches."""
-    matrix, vector = np.ones((1 << 15, 1 << 13), np.float32), np.ones(1 << 13, np.float32)
-    return matrix.nbytes / median_ms(lambda: matrix @ vector, 9) / 1e6
+def bandwidth(device):
+    """GB/s of OpenBLAS's or cuBLAS's matrix-vector product, on a matrix far larger than the caches."""
+    if device == "cpu":
+        matrix, vector = np.ones((1 << 15, 1 << 13), np.float32), np.ones(1 << 13, np.float32)
+        return matrix.nbytes / median_ms(lambda: matrix @ vector, 9) / 1e6
+    import torch
+
+    matrix, vector = torch.ones(1 << 18, 1 << 13, device=device), torch.ones(1 << 13, device=device)
+    return matrix.nbytes / median_ms(lambda: (matrix @ vector)[0].item(), 9) / 1e6
 
 
 def post_process():
@@ -131,9 +137,12 @@ def compare(model, dtype, arguments, gb_per_s):
         llama = time_llama_cpp(arguments.llama_bin, architecture(model), dtype, batches, caches, PREFILL_TOKENS, STEPS)
     for batch in batches:
         mine = apart(ours, model, dtype, batch, caches)
-        torch = apart(transformers, model, dtype, batch, caches) if dtype != "int8" else {}
+        torch = apart(transformers, model, dtype, batch, caches, arguments.device) if dtype != "int8" else {}
         cells = [
-            " / ".join(f"{side[what]:.0f}" if what in side else "-" for side in (mine, torch, llama.get(batch, {})))
+            " / ".join(
+                f"{side[what]:.{int(side[what] < 10)}f}" if what in side else "-"
+                for side in (mine, torch, llama.get(batch, {}))
+            )
             for what in (*map(str, caches), "prefill")
         ]
         used = mine["weight_bytes"] / mine[str(caches[0])] / 1e6 / gb_per_s
@@ -149,12 +158,14 @@ def main():
     parser.add_argument("--batches", type=int, nargs="+", default=[1, 6, 32])
     parser.add_argument("--caches", type=int, nargs="+", default=[256, 1024])
     parser.add_argument("--llama-bin", type=Path, help="the folder with llama-bench and llama-batched-bench")
+    parser.add_argument("--cuda", dest="device", action="store_const", const="cuda", default="cpu")
     parser.add_argument("--call", type=json.loads, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.call:
         print(json.dumps(globals()[arguments.call[0]](*arguments.call[1:])))
         return
-    gb_per_s = apart(bandwidth)
+    os.environ["JAX_PLATFORMS"] = arguments.device
+    gb_per_s = apart(bandwidth, arguments.device)
     print(f"Bandwidth: {gb_per_s:.1f} GB/s. post_process on the default run: {apart(post_process):.0f} ms")
     print("Milliseconds for decode_prof / Transformers / llama.cpp:")
     print(

@@ -6,6 +6,7 @@ import numpy as np
 from msgspec import Struct
 
 from decode_prof import names
+from decode_prof.analysis import steadiness
 from decode_prof.analysis.results import Breakdown, Leaf, Profile
 from decode_prof.analysis.timing import percentiles
 from decode_prof.names import Phase
@@ -28,7 +29,7 @@ class Part(Struct, frozen=True, array_like=True, gc=False):
 
 
 class PhaseDigest(Struct, frozen=True):
-    walls_us: list[float]  # of all steps, in order
+    walls_us: list[float]  # of the usual steps, in order
     tokens: float | None  # in the mean step
     traced: int
     parts: list[Part]
@@ -44,8 +45,8 @@ class Digest(Struct, frozen=True):
 
 def of(profile: Profile, run: RunRecord | None) -> Digest:
     phases = {}
-    for phase in profile.phases:
-        steps = [step for step in profile.steps if step.phase == phase and step.wall_us]
+    for phase, summary in profile.phases.items():
+        steps = [step for step in steadiness.usual(profile.steps, phase, profile.device_kind) if step.wall_us]
         counted = [step.tokens for step in steps if step.tokens]
         breakdown = profile.breakdowns.get(phase)
         if steps:
@@ -53,7 +54,7 @@ def of(profile: Profile, run: RunRecord | None) -> Digest:
                 [step.wall_us or 0 for step in steps],
                 sum(counted) / len(steps) if len(counted) == len(steps) else None,
                 len(breakdown.steps) if breakdown else 0,
-                _parts(breakdown) if breakdown else [],
+                _parts(breakdown, summary.tracing_us or 0) if breakdown else [],
             )
     facts = {"device": profile.device_kind}
     if profile.device_count:
@@ -62,7 +63,7 @@ def of(profile: Profile, run: RunRecord | None) -> Digest:
     return Digest(profile.device_kind, not run or run.status == "complete", facts, run.probe if run else None, phases)
 
 
-def _parts(breakdown: Breakdown) -> list[Part]:
+def _parts(breakdown: Breakdown, tracing_us: float) -> list[Part]:
     groups = collections.defaultdict(list)
     for index, leaf in enumerate(breakdown.leaves):  # an op with no shape has only its name to go by
         groups["/".join(leaf.scope), leaf.op.category, leaf.op.shape or names.without_serial(leaf.op.op)].append(index)
@@ -72,7 +73,7 @@ def _parts(breakdown: Breakdown) -> list[Part]:
     sampled = range(len(breakdown.steps))[:: -(-len(breakdown.steps) // _SAMPLED)]
     times = np.sort([np.bincount(code, breakdown.of_step(step)[0]) for step in sampled], axis=0)
     usual = np.where(times[0] > 0, times[(len(times) - 1) // 4], times.mean(axis=0))  # some ops skip some steps
-    idle_us = [max((step.wall_us or 0) - (step.busy_us or 0), 0) for step in breakdown.steps]
+    idle_us = [max((step.wall_us or 0) - (step.busy_us or 0) - tracing_us, 0) for step in breakdown.steps]
     parts = [Part(names.IDLE, names.IDLE, "", "", percentiles(idle_us, [25])[0], 0, 0, 0)]
     for key, members, usual_us in zip(groups, groups.values(), usual.tolist(), strict=True):
         leaves = [breakdown.leaves[index] for index in members]

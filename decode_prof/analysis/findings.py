@@ -38,6 +38,7 @@ class Finder:
         self._idlest = max(spans, key=lambda span: span.device_idle_us or 0, default=None)
         self._tables, self._summary, self._devices = tables, summary, devices
         self._wall_us = summary.wall_us or 0
+        self._untraced_us = self._wall_us - (summary.tracing_us or 0)
         self._explained: dict[str, float] = collections.defaultdict(float)  # time that a finding has a cause for
 
     def find(self) -> Iterator[Finding]:
@@ -84,6 +85,8 @@ class Finder:
         waiting_us, busy_us = (
             statistics.median(step.mean_us(name) for step in steps) for name in ("waiting_ps", "busy_ps")
         )
+        if self._summary.tracing_us:
+            waiting_us -= max(statistics.median(step.wall_ps for step in steps) / 1e6 - self._untraced_us, 0)
         if waiting_us > _LARGE * (waiting_us + busy_us):
             named = self._idlest and self._idlest.device_idle_us and self._idlest.count
             where = (
@@ -136,7 +139,7 @@ class Finder:
         used = statistics.fmean(
             _used(m.tokens, m.padded_tokens) or _used(m.batch, m.padded_batch) or 1 for m in markers
         )
-        memory_us = self._wall_us * (self._summary.bandwidth_percent or 0) / 100
+        memory_us = self._untraced_us * (self._summary.bandwidth_percent or 0) / 100
         busy_us = self._summary.busy_us or 0
         if (saving_us := min(busy_us * (1 - used), busy_us - memory_us)) >= _WORTHWHILE * self._wall_us:
             evidence = f"{1 - used:.0%} of the tokens that the step computes are padding."

@@ -48,7 +48,7 @@ class Account:
             rows, on_devices = [row for row in steps if row.phase == phase], [d for d in devices if d.phase == phase]
             table = PhaseTables(phase, mine, self.placing, book, peaks) if mine else None
             if table or rows:
-                phases[phase] = summary.summarise(rows, table, on_devices)
+                phases[phase] = summary.summarise(rows, steadiness.usual(steps, phase, kind), table, on_devices)
             if table:
                 tables.append(table)
                 breakdowns[phase] = Breakdown(table.leaves, timing.traced_rows(book.steps, mine), table.of_step)
@@ -68,7 +68,7 @@ class Account:
                 *checks.run_checks(self.captures, book.steps, run),
                 *checks.of_account(phases, kind, peaks),
                 *host_spans.checks(self.ranks),
-                *steadiness.run_checks(steps),
+                *steadiness.run_checks(steps, kind),
             ],
             findings=sorted(findings, key=lambda finding: -finding.total_saving_us),
             headline=summary.headline(phases, workload, (graph.origins for graph in self.placing.graphs.values())),

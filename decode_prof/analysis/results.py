@@ -114,11 +114,13 @@ class PhaseSummary(Struct, frozen=True):
     all_steps: Times | None
     traced_steps: Times | None
     untraced_steps: Times | None
+    usual_steps: Times | None  # those of the headline, and of the rate below
     tokens_per_s: float | None
     # For the mean traced step:
     wall_us: float | None = None
     busy_us: float | None = None
     idle_us: float | None = None
+    tracing_us: float | None = None  # the part of idle_us that the usual steps do not have
     exposed_comm_us: float | None = None
     device_skew_us: float | None = None
     host_skew_us: float | None = None

@@ -8,12 +8,12 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from decode_prof import names
+from decode_prof.trace.form import CONTROL
 
 Scope = tuple[str, ...]
 
 _CALL = re.compile(r"(p?jit|pmap|xla_pmap|xla_computation)\([^()]*(\([^()]*\)[^()]*)*\)")
 _TRANSFORM = re.compile(r"\b(jvp|transpose|vmap|remat)\(([^()]*)\)")
-_CONTROL = re.compile(r"\b(while/(body(_pred)?|cond)|(cond|switch)/branch_\d+_fun)(?=/)")
 _WRAPPER = re.compile(
     r"|.*->.*|closed_call|core_call|eval_jaxpr|checkpoint|rematted_computation|shard_map|shmap_body|custom_\w+_call"
 )
@@ -42,7 +42,7 @@ def _of_path(path: str) -> Scope:
     text, changed = _CALL.sub("", path), 1
     while changed:
         text, changed = _TRANSFORM.subn(r"\2", text)
-    parts = [part for part in _CONTROL.sub("", text).split("/") if not _WRAPPER.fullmatch(part)]
+    parts = [part for part in CONTROL.sub("", text).split("/") if not _WRAPPER.fullmatch(part)]
     return tuple(parts[:_MAX_DEPTH])
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import msgspec
 
 from decode_prof import names
+from decode_prof.analysis import steadiness
 from decode_prof.analysis.floors import Bill
 from decode_prof.analysis.origins import Origins
 from decode_prof.analysis.results import DeviceRow, Headline, OpRow, PhaseSummary, StepRow, Times
@@ -18,10 +19,13 @@ from decode_prof.record import Workload
 _UNCOSTED = 0.02  # the share of op time that may lack a cost before the step's is unknown too
 
 
-def summarise(steps: Sequence[StepRow], tables: PhaseTables | None, devices: Sequence[DeviceRow]) -> PhaseSummary:
-    counted = [(step.tokens, step.wall_us) for step in steps if step.tokens and step.wall_us]
+def summarise(
+    steps: Sequence[StepRow], usual: Sequence[StepRow], tables: PhaseTables | None, devices: Sequence[DeviceRow]
+) -> PhaseSummary:
+    counted = [(step.tokens, step.wall_us) for step in usual if step.tokens and step.wall_us]
     rate = round(1e6 * sum(n for n, _ in counted) / sum(us for _, us in counted), 2) if counted else None
-    times = _times(steps), _times([s for s in steps if s.traced]), _times([s for s in steps if not s.traced])
+    traced = [step for step in steps if step.traced]
+    times = _times(steps), _times(traced), _times([step for step in steps if not step.traced]), _times(usual)
     if not tables:
         return PhaseSummary(*times, rate)
     wall_us = microseconds(statistics.fmean(step.wall_ps for step in tables.timed))
@@ -37,6 +41,7 @@ def summarise(steps: Sequence[StepRow], tables: PhaseTables | None, devices: Seq
         wall_us=wall_us,
         busy_us=round(busy_us, 6),
         idle_us=round(wall_us - busy_us, 6),
+        tracing_us=steadiness.tracing_us([step for step in traced if step.busy_us is not None], usual),
         exposed_comm_us=round(exposed_us, 6),
         device_skew_us=spread(device.work_us for device in devices),
         host_skew_us=spread(slowest_of_host.values()),
@@ -45,7 +50,7 @@ def summarise(steps: Sequence[StepRow], tables: PhaseTables | None, devices: Seq
         layer_by_percent=_percent_by([op for op in tables.ops if op.layer_by], "layer_by", wall_us),
         shared_percent=_percent(sum(op.per_step_us for op in tables.ops if op.shared_with), wall_us),
     )
-    return _with_costs(summary, tables, wall_us, busy_us)
+    return _with_costs(summary, tables, wall_us - (summary.tracing_us or 0), busy_us)
 
 
 def _with_costs(summary: PhaseSummary, tables: PhaseTables, wall_us: float, busy_us: float) -> PhaseSummary:
@@ -78,8 +83,8 @@ def headline(phases: Mapping[Phase, PhaseSummary], workload: Workload | None, pr
     else:  # the arguments of the largest program, if there are steps to show that this is a model
         memory = max(map(_memory, programs if prefill or generate else ()), key=sum, default=(0, 0))
     return Headline(
-        prefill.all_steps.median_us if prefill and prefill.all_steps else None,
-        generate.all_steps if generate else None,
+        prefill.usual_steps.median_us if prefill and prefill.usual_steps else None,
+        generate.usual_steps if generate else None,
         generate.tokens_per_s if generate else None,
         memory[0] or None,
         memory[1] or None,

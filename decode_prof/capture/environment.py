@@ -6,9 +6,10 @@ from importlib import metadata
 
 import jax
 
-from decode_prof import __version__, peaks
+from decode_prof import peaks
 from decode_prof.capture import machine
 from decode_prof.record import FLAGS, STALE_NAMES, Device, Peaks
+from decode_prof.version import __version__
 
 _PACKAGES = ("jax", "jaxlib", "flax", "libtpu")
 

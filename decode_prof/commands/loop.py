@@ -86,6 +86,7 @@ class Loop:
                 with profiler.generate(batch=batch, tokens=batch, cache_length=longest + index + 1) as step:
                     self._run(step, self._engine.generate, batch)
             for _ in range(1, 1 if self._second else config.prefill_repeats or 1):
+                self._launched[-1].block_until_ready()  # like the first, each starts on an idle device
                 with profiler.prefill(**prompt) as step:
                     self._run(step, self._engine.prefill, batch)
             self.complete = True

@@ -11,6 +11,7 @@ from decode_prof.commands import forecast
 from decode_prof.config import grid
 from decode_prof.config.load import Overrides, load
 from decode_prof.config.schema import Config
+from decode_prof.config.sizes import PREFILL_REPEATS
 from decode_prof.errors import InputError
 from decode_prof.timings.results import Figures, Prediction, Trial
 
@@ -53,7 +54,7 @@ def _neighbours(config: Config, prediction: Prediction) -> Iterator[tuple[Config
             profiler="",
             prompt="",
             autoregressive_decode_assert="",
-            prefill_repeats=config.prefill_repeats or grid.PREFILL_REPEATS,
+            prefill_repeats=config.prefill_repeats or PREFILL_REPEATS,
             per_device_batch_size=(prediction.batch + more * prediction.data_parallelism) / devices,
             max_prefill_predict_length=prompt,
             max_target_length=prompt + max(round(factor * config.generate_steps), 1),

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 from decode_prof.config import load, maxtext
 from decode_prof.config.schema import Config
+from decode_prof.config.sizes import PREFILL_REPEATS
 from decode_prof.config.values import typed, typed_line
 from decode_prof.errors import InputError
 
 MAX_POINTS = 4096
 _PROMPT, _TARGET = "max_prefill_predict_length", "max_target_length"
 _NOT_SWEPT = ("base_output_directory", "run_name")
-PREFILL_REPEATS = 5
 # A comma in brackets is part of a list, and in a prompt so is one with a space after it.
 _VALUE, _TEXT = (re.compile(rf"(?:^|,)((?:\[[^]]*]|{{[^}}]*}}|{more}[^,])*)") for more in ("", ", |"))
 

@@ -5,6 +5,8 @@ import msgspec
 from decode_prof.config.schema import Config
 from decode_prof.errors import InputError
 
+PREFILL_REPEATS = 5
+
 
 def check(config: Config) -> None:
     """All that can be checked before the devices are known."""
@@ -33,6 +35,7 @@ def resolved(config: Config, devices: int, on_cpu: bool, several_hosts: bool = F
         dtype=dtype,
         weight_dtype=config.weight_dtype or dtype,
         steps_in_flight=config.steps_in_flight or (1 if on_cpu else 2),
+        prefill_repeats=config.prefill_repeats or (1 if on_cpu else PREFILL_REPEATS),
     )
 
 

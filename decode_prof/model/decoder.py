@@ -101,7 +101,7 @@ class Decoder(nnx.Module):
             block = nnx.merge(graph, jax.tree.map_with_path(own, nnx.to_pure_dict(stacked)))
             return block(*carried, cursor, kind), None
 
-        kinds = LayerKind(np.stack(windows), np.stack(frequencies), jax.numpy.arange(len(windows)))
         with jax.named_scope(SCANNED):
+            kinds = LayerKind(np.stack(windows), np.stack(frequencies), jax.numpy.arange(len(windows)))
             (x, updated), _ = jax.lax.scan(layer, (x, cache[SCANNED]), kinds)
         return x, {SCANNED: updated}

@@ -63,7 +63,7 @@ def _warnings(profile: Profile) -> list[str]:
 
 
 def _headline(summary: PhaseSummary) -> str:
-    times = summary.all_steps
+    times = summary.usual_steps
     if times is None:
         return f"{duration(summary.wall_us)} of ops outside the steps" if summary.wall_us else "no ops"
     text = duration(times.median_us)

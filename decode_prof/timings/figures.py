@@ -3,6 +3,7 @@
 import statistics
 
 from decode_prof import names
+from decode_prof.analysis import steadiness
 from decode_prof.analysis.results import Profile
 from decode_prof.config.schema import Config
 from decode_prof.model.spec import Spec
@@ -12,7 +13,7 @@ from decode_prof.timings.results import Figures
 
 def of(profile: Profile, config: Config, spec: Spec, run: str) -> Figures:
     """Rates are at the median step."""
-    prefill, generate = (profile.phases[phase].all_steps for phase in (names.PREFILL, names.GENERATE))
+    prefill, generate = (profile.phases[phase].usual_steps for phase in (names.PREFILL, names.GENERATE))
     work, model = profile.workload, footprint.Footprint(spec)
     assert prefill and generate and work
     calls, step = footprint.prefill_calls(config), footprint.generate_call(config)
@@ -20,7 +21,9 @@ def of(profile: Profile, config: Config, spec: Spec, run: str) -> Figures:
     inserts = [row for row in profile.layers if row.phase == names.PREFILL and row.scope.endswith(ops.CACHE_UPDATE)]
 
     def deviation_ms(phase: names.Phase) -> float | None:
-        walls = [row.wall_us / 1e3 for row in profile.steps if row.phase == phase and row.wall_us]
+        walls = [
+            row.wall_us / 1e3 for row in steadiness.usual(profile.steps, phase, profile.device_kind) if row.wall_us
+        ]
         return statistics.stdev(walls) if len(walls) > 1 else None
 
     return Figures(

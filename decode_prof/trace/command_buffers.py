@@ -1,8 +1,9 @@
 """Maps the kernels inside XLA's command buffers back to their instructions, where names and order allow it.
 
 A fusion's kernel is named after it, but identical fusions share the first one's kernel. So the events of a family of
-identical instructions go to its members in the order of the schedule. A library's kernels have names of their own, and
-go to the instructions that the schedule has between their neighbours. Whatever does not come out even stays hidden.
+identical instructions go to its members in the order of the schedule. The kernels of libraries, sorts and copies have
+names of their own, and go to the instructions that the schedule has between their neighbours. Whatever does not come
+out even stays hidden.
 """
 
 import collections
@@ -64,11 +65,13 @@ class _Schedule:
             if place not in visible:
                 families[_fingerprint(instruction)].append(place)
         self._family = {place: tuple(places) for places in families.values() for place in places}
+        named = {member for place in self._namesake.values() for member in self._family.get(place, (place,))}
+        self._nameless = {place for place, each in enumerate(self.launches) if place not in named and not each.calls}
         self._known: dict[tuple[int, ...], list[int]] = {}
 
     def places(self, events: tuple[int, ...]) -> list[int]:
         if events not in self._known:
-            self._known[events] = self._by_neighbours(events, self._by_family(events))
+            self._known[events] = self._by_neighbours(events, self._by_adjacency(events, self._by_family(events)))
         return self._known[events]
 
     def _by_family(self, events: Sequence[int]) -> list[int]:
@@ -78,13 +81,26 @@ class _Schedule:
             if self._hidden[op] and self._namesake[op] in self._family:
                 turns[self._family[self._namesake[op]]].append(turn)
         for family, mine in turns.items():
-            if len(mine) % len(family) or len({self.launches[place].caller for place in family}) > 1:
+            if len(mine) % len(family) or self._is_scattered(family):
                 continue
             given = dict(zip(mine, itertools.cycle(family)))
             namesakes = {self._namesake[events[turn]] for turn in mine}
             if all(place == self._namesake[events[turn]] for turn, place in given.items() if place in namesakes):
                 for turn, place in given.items():
                     places[turn] = place
+        return places
+
+    def _is_scattered(self, family: Sequence[int]) -> bool:
+        return self._extent[family[0]] != self._extent[family[-1]]
+
+    def _by_adjacency(self, events: Sequence[int], places: list[int]) -> list[int]:
+        """Members inside and outside a loop do not take turns, so each is known by the op before or after it."""
+        for side in (1, -1):
+            for known, turn in itertools.pairwise(range(len(events))[::side]):
+                if places[turn] == _UNKNOWN != places[known] and self._hidden[events[turn]]:
+                    family, place = self._family.get(self._namesake[events[turn]], ()), places[known] + side
+                    if place in family and place in self._extent[places[known]] and self._is_scattered(family):
+                        places[turn] = place
         return places
 
     def _by_neighbours(self, events: Sequence[int], places: list[int]) -> list[int]:
@@ -96,7 +112,7 @@ class _Schedule:
             between = self._between(
                 places[before] if before >= 0 else None, places[after] if after < len(places) else None
             )
-            if len(between) in (1, len(turns)) and all(self.launches[p].target for p in between):
+            if len(between) in (1, len(turns)) and self._nameless.issuperset(between):
                 places[turns.start : turns.stop] = between * (len(turns) // len(between))
         return places
 

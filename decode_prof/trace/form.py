@@ -21,6 +21,7 @@ NO_MARKER = -1
 
 
 FREE = frozenset(("parameter", "constant", "tuple", "get-tuple-element", "bitcast", "opt-barrier", "after-all"))
+CONTROL = re.compile(r"\b(while/(body(_pred)?|cond)|(cond|switch)/branch_\d+_fun)(?=/)")  # in a name stack
 
 
 def bits(dtype: str) -> int:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from decode_prof.trace import products, protos
-from decode_prof.trace.form import Instruction, Program, Shape, bits
+from decode_prof.trace.form import CONTROL, Instruction, Program, Shape, bits
 
 _ELEMENT_TYPES = {
     1: "pred", 2: "s8", 3: "s16", 4: "s32", 5: "s64", 6: "u8", 7: "u16", 8: "u32", 9: "u64", 10: "f16", 11: "f32",
@@ -102,6 +102,9 @@ def _program(module: Any) -> Program:
         if computation.id in sequences:
             schedules.append([by_id[key] for id in sequences[computation.id] if (key := id & _LOCAL_ID) in by_id])
     instructions = {instruction.name: instruction for body in computations.values() for instruction in body}
+    for instruction in reversed(instructions.values()):  # outer loops first
+        if instruction.calls:
+            _rename_inside(instruction)
     return Program(instructions, computations.get(module.entry_id, ()), schedules)
 
 
@@ -120,6 +123,19 @@ def _link(caller: Instruction, computations: list[list[Instruction]]) -> None:
                 instruction.caller = caller
             if instruction.opcode == "parameter" and 0 <= instruction.element < len(given):
                 instruction.passed = given[instruction.element]
+
+
+def _rename_inside(caller: Instruction) -> None:
+    """On GPU, XLA merges equal loops and clones them again, after which all bodies have the first one's name stacks."""
+    around, _, primitive = caller.name_stack.rpartition("/")
+    if primitive not in ("while", "cond"):
+        return
+    depth = len(CONTROL.findall(caller.name_stack))
+    for part in (part for computation in caller.calls for each in computation for part in each.parts()):
+        if not part.name_stack.startswith(caller.name_stack + "/") and part.name_stack.startswith("jit("):
+            entries = list(CONTROL.finditer(part.name_stack))
+            if len(entries) > depth and entries[depth][0].startswith(primitive):
+                part.name_stack = f"{around}/{part.name_stack[entries[depth].start() :]}"
 
 
 def _configure(instruction: Instruction, proto: Any, module: Any) -> None:

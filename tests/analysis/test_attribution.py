@@ -14,6 +14,7 @@ from tests.built import Plane, kernel, save
         ("jit(<lambda>)/while/body/closed_call/mlp/cond/branch_1_fun/up/mul", "mlp/up"),
         ("jit(f)/transpose(jvp(Model))/vmap(head)/body/add", "Model/head/body"),
         ("jit(f)/a/squeeze;jit(f)/b/reshape", "a"),
+        ("jit(f)/mlp/while/body/eval_jaxpr/up/mul", "mlp/up"),
         ("jit(f)/a/pjit[name=a/b]", "a"),
     ],
 )

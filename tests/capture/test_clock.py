@@ -46,3 +46,15 @@ def test_a_step_whose_outputs_were_all_donated_is_not_added_to_the_next():
         output.ready.set()
     clock.close()
     assert [timing.entry.wall_ns for timing in timings] == [None, None, 110]
+
+
+def test_the_loop_takes_an_end_that_the_waiting_thread_has_not_woken_for():
+    clock = StepClock(iter([0, 100, 101]).__next__)
+    timing, output = clock.launch(Step("generate", 0, None, None)), Output()
+    clock.finish(timing, [output])
+    output.is_ready = lambda: True  # but the thread sleeps on, as it does while the loop holds the GIL
+    clock.launch(Step("generate", 0, None, None))
+    seen = timing.entry.wall_ns
+    output.ready.set()
+    clock.close()
+    assert (seen, timing.entry.wall_ns) == (100, 100)

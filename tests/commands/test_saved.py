@@ -38,7 +38,7 @@ def test_a_stale_cache_is_passed_over(run, shown, monkeypatch, change):
     text, _ = shown()
     cache, record = run / ".profile.json", run / "run.json"
     if change == "release":
-        monkeypatch.setattr(saved.metadata, "version", lambda name: "99")
+        monkeypatch.setattr(saved, "__version__", "99")
     elif change == "record":
         record.write_bytes(record.read_bytes().replace(b'"started": "2', b'"started": "1'))
     else:
