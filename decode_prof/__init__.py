@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from decode_prof.errors import CaptureError, CheckError, DecodeProfError, InputError
-from decode_prof.version import __version__
+from decode_prof.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from decode_prof.commands.analyze import analyze
@@ -23,7 +23,6 @@ __all__ = [
     "DecodeProfError",
     "InputError",
     "Profiler",
-    "__version__",
     "analyze",
     "annotate",
     "atrace_scope",

@@ -35,7 +35,7 @@ def resolved(config: Config, devices: int, on_cpu: bool, several_hosts: bool = F
         dtype=dtype,
         weight_dtype=config.weight_dtype or dtype,
         steps_in_flight=config.steps_in_flight or (1 if on_cpu else 2),
-        prefill_repeats=config.prefill_repeats or (1 if on_cpu else PREFILL_REPEATS),
+        prefill_repeats=config.prefill_repeats or (None if on_cpu else PREFILL_REPEATS),
     )
 
 

@@ -2,7 +2,7 @@ import pytest
 
 import decode_prof
 from decode_prof.analysis import scopes
-from tests.built import Plane, kernel, save
+from tests.built import Plane, hlo_trace, kernel, save
 
 
 @pytest.mark.parametrize(
@@ -76,3 +76,20 @@ def test_each_kind_of_evidence(tmp_path):
     device = Plane("/device:GPU:0", {"Stream #1": [kernel("k", 10 * i, 5, i, op) for i, op in enumerate(PLACES)]})
     profile = decode_prof.analyze(save(tmp_path / "t", Plane("/host:metadata", hlo={"jit_f(7)": HLO}), device))
     assert {op.op: (op.scope, op.attributed_by) for op in profile.ops} == PLACES
+
+
+def test_loops_that_xla_merged_keep_their_own_layers(tmp_path):
+    first = 'metadata={op_name="jit(f)/layer_0/mlp/while/body/up/tanh"}'
+    bodies = "".join(
+        f"more{i} {{ c{i} = f32[8] parameter(0)\n ROOT yes{i} = pred[] constant(true) }}\n"
+        f"body{i} {{ p{i} = f32[8] parameter(0)\n ROOT act{i} = f32[8] tanh(p{i}), {first} }}\n"
+        for i in range(2)
+    )
+    loops = "".join(
+        f"x{i + 1} = f32[8] while(x{i}), condition=more{i}, body=body{i}, "
+        f'metadata={{op_name="jit(f)/layer_{i}/mlp/while"}}\n'
+        for i in range(2)
+    )
+    hlo = f"HloModule jit_f\n{bodies}ENTRY main {{ x0 = f32[8] parameter(0)\n{loops} }}"
+    profile = decode_prof.analyze(hlo_trace(tmp_path / "t", hlo, [("act0", 1), ("act1", 2)]))
+    assert {op.scope: op.total_us for op in profile.ops} == {"layer_0/mlp/up": 1, "layer_1/mlp/up": 2}

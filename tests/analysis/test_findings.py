@@ -8,6 +8,7 @@ import pytest
 
 import decode_prof
 from decode_prof import cli
+from decode_prof.record import Device, RunRecord, Step, encode
 from tests.built import Event, Plane, hlo_trace, kernel, save
 from tests.support import record
 
@@ -65,7 +66,7 @@ def devices(tmp_path, compute_us, collective_us=0, pause_us=0):
             events.append(kernel("gemm", 10 + step * period, time_us, step + 1))
             events.append(kernel("ncclAllReduce", 10 + step * period + time_us, period - pause_us - time_us, step + 1))
         planes.append(Plane(f"/device:GPU:{device}", {"Stream #1": events}))
-    python = [Event("generate", step * period, 5) for step in range(5)]
+    python = [Event("generate", step * period, 5, {"step": step}) for step in range(5)]
     python += [Event("launch", step * period + 1, 1, {"correlation_id": step + 1}) for step in range(5)]
     return decode_prof.analyze(save(tmp_path / "t", *planes, Plane("/host:CPU", {"python": python})))
 
@@ -83,6 +84,22 @@ def test_devices_that_wait(tmp_path, arguments, savings):
     profile = devices(tmp_path, *arguments)
     assert [(finding.id, finding.saving_us) for finding in profile.findings] == list(savings.items())
     assert "straggler" not in savings or profile.findings[0].title.startswith("GPU:2")
+
+
+@pytest.mark.parametrize(("untraced_us", "savings"), [(1000, {}), (1600, {"host_bound": 600})])
+def test_a_wait_that_only_tracing_causes_is_no_finding(tmp_path, untraced_us, savings):
+    capture = tmp_path / "plugins/profile/c"
+    devices(capture, [999], 1, 1000)
+    (capture / "t").rename(capture / "h.xplane.pb")
+    steps = [Step("generate", n, "c" if n < 5 else None, 1000 * (2000 if n < 6 else untraced_us)) for n in range(10)]
+    gpu = Device(0, "gpu", "NVIDIA H200")
+    run = RunRecord(
+        status="complete", started="", versions={}, flags={}, devices=[gpu], window=None, captures=["c"], steps=steps
+    )
+    (tmp_path / "run.json").write_bytes(encode(run))
+    profile = decode_prof.analyze(tmp_path)
+    assert {finding.id: finding.saving_us for finding in profile.findings} == savings
+    assert profile.headline.time_per_token.median_us == untraced_us
 
 
 @pytest.mark.parametrize("compute_us", [[1000, 1400], [1000, 1400, 1000], [900, 1400, 1100, 1000]])

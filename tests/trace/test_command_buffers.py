@@ -1,4 +1,4 @@
-"""Built traces: no recording of an XLA command buffer was at hand."""
+"""Built traces, in which each kernel's op is known."""
 
 import pytest
 
@@ -25,9 +25,9 @@ RUN = [
 ]
 
 
-def analyzed(tmp_path, events):
+def analyzed(tmp_path, events, hlo=HLO):
     kernels = [kernel(name, 100 * turn, time, 1, "command_buffer_1") for turn, (name, time) in enumerate(events)]
-    planes = Plane("/host:metadata", hlo={"jit_f(7)": HLO}), Plane("/device:GPU:0", {"Stream #1": kernels})
+    planes = Plane("/host:metadata", hlo={"jit_f(7)": hlo}), Plane("/device:GPU:0", {"Stream #1": kernels})
     return decode_prof.analyze(save(tmp_path / "t", *planes))
 
 
@@ -43,6 +43,29 @@ def test_kernels_that_do_not_come_out_even_stay_hidden(tmp_path):
     profile = analyzed(tmp_path, RUN[2:])
     assert {op.scope for op in profile.ops} == {"[unattributed]"}
     assert "hidden_ops" in check_ids(profile)
+
+
+def test_a_copy_goes_to_the_instruction_between_its_neighbours(tmp_path):
+    hlo = HLO.replace('custom-call(act.1), custom_call_target="__cublas$gemm"', "copy(act.1)")
+    profile = analyzed(tmp_path, [*RUN[:2], ("memcpy32_post", 4), *RUN[4:]], hlo)
+    assert {op.op: op.total_us for op in profile.ops}["gemm.1"] == 4
+    assert "hidden_ops" not in check_ids(profile)
+
+
+def test_one_kernel_inside_and_outside_a_loop(tmp_path):
+    def fusion(name, operand, function):
+        return f'{name} = f32[8] fusion({operand}), kind=kLoop, calls={function}, metadata={{op_name="f/{name}/op"}}\n'
+
+    others = "".join(
+        f"{f}s {{ {f}_p = f32[8] parameter(0)\n ROOT {f}_r = f32[8] {f}({f}_p) }}\n" for f in ("sine", "log")
+    )
+    hlo = f"""HloModule jit_f, is_scheduled=true\n{BODIES}{others}
+    more {{ c = f32[8] parameter(0)\n ROOT yes = pred[] constant(true) }}
+    body {{ x = f32[8] parameter(0)\n {fusion("wave", "x", "sines")} ROOT {fusion("inner", "wave", "b0")} }}
+    ENTRY main {{ y = f32[8] parameter(0)\n loop = f32[8] while(y), condition=more, body=body
+    {fusion("outer", "loop", "b1")} ROOT {fusion("last", "outer", "logs")} }}"""
+    profile = analyzed(tmp_path, [("wave", 1), ("inner", 2)] * 3 + [("inner", 16), ("last", 32)], hlo)
+    assert {op.op: op.total_us for op in profile.ops} == {"wave": 3, "inner": 6, "outer": 16, "last": 32}
 
 
 def test_a_real_trace_with_its_op_names_hidden(real_traces, monkeypatch):
