@@ -151,12 +151,12 @@ def check(name, case, out, deadline):
         "traced_generate_us": generate["wall_us"],
         "busy_us": generate["busy_us"],
         "floor_us": generate["floor_us"],
-        "weights_gb_per_s": round(summary["workload"]["weight_bytes"] / generate["usual_steps"]["median_us"] / 1e3, 1),
+        "needed_gb_per_s": round((generate["needed_bytes"] or 0) / generate["usual_steps"]["median_us"] / 1e3, 1),
         "warnings": [check["id"] for check in summary["checks"] if check["status"] != "ok"],
     }
     if case.bandwidth_share:
         figures["copy_gb_per_s"] = round(float(python("-c", COPY_BANDWIDTH, deadline=deadline)), 1)
-        if figures["weights_gb_per_s"] < case.bandwidth_share * figures["copy_gb_per_s"]:
+        if figures["needed_gb_per_s"] < case.bandwidth_share * figures["copy_gb_per_s"]:
             figures["faults"].append(f"the weights are read at under {case.bandwidth_share:.0%} of the copy bandwidth")
     return figures
 
