@@ -43,7 +43,7 @@ class Engine:
             def afresh() -> Any:
                 with trace_scope("engine.compile", "compile", program=name):
                     function, arguments = self._programs.step(name, length, continues)
-                    return function.lower(*arguments).compile(options or None)
+                    return self._programs.compile(function.lower(*arguments), options)
 
             return self._kept.program((self._programs.identity, name, length, continues, *options.items()), afresh)
 

@@ -1,5 +1,6 @@
 """The prefill and generate programs, as functions of shapes alone: they can be lowered for any mesh and platform."""
 
+import os
 from typing import Any
 
 import jax
@@ -15,6 +16,7 @@ from decode_prof.model.layout import DATA
 from decode_prof.model.shapes import AnyMesh, Weights
 
 Outputs = tuple[jax.Array, jax.Array, Cache]  # each row's next token as [batch, 1], the slot that it takes, the cache
+_SKIPPED_PASSES = "xla_disable_hlo_passes"
 
 
 class Programs:
@@ -24,8 +26,15 @@ class Programs:
         self.weights = shapes.of_weights(decoder, mesh)  # by path, with tied ones once
         self._weights = shapes.nested(decoder, self.weights)
         self._graph = nnx.graphdef(decoder)  # split once: walking the module graph costs more than a small step
-        self._mesh, self._batch, self._config = mesh, batch, config
+        self._spec, self._mesh, self._batch, self._config = decoder.spec, mesh, batch, config
         self.identity = decoder.spec, mesh, batch, config.max_target_length, sampling.settings(config)
+
+    def compile(self, lowered: jax.stages.Lowered, options: dict[str, str]) -> Any:
+        """XLA:CPU may make a mixture's loop one kernel, whose ops no trace shows. A user's own list of passes wins."""
+        spec = self._spec
+        if spec.platform == "cpu" and spec.model.num_experts > 1 and _SKIPPED_PASSES not in os.getenv("XLA_FLAGS", ""):
+            options = options | {_SKIPPED_PASSES: "small-while-loop-hoisting"}
+        return lowered.compile(dict(options) or None)
 
     def logits(self, weights: Weights, cache: Cache, tokens: jax.Array, cursor: Cursor) -> tuple[jax.Array, Cache]:
         weight_specs, cache_specs = jax.tree.map(lambda shape: shape.sharding.spec, (self._weights, self.cache))

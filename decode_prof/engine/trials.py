@@ -58,7 +58,7 @@ class StepTrial:
         self.compile({})
 
     def compile(self, options: dict[str, Any]) -> None:
-        self._program = self._lowered.compile(options or None)
+        self._program = self._programs.compile(self._lowered, options)
         programs, analysis = self._programs, self._program.memory_analysis()
         held = shapes.bytes_per_device(programs.weights), shapes.bytes_per_device(programs.cache)
         devices.check_memory(self._model.mesh, *held, analysis.temp_size_in_bytes if analysis else 0)
