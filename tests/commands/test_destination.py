@@ -31,6 +31,7 @@ sys.exit(cli.main(sys.argv[1:]))
 
 
 @pytest.mark.parametrize(("scheme", "axis"), [("", "tensor"), ("bucket://", "data")])
+@pytest.mark.slow
 def test_two_processes_fill_one_run_folder(tmp_path, scheme, axis):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"

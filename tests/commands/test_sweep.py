@@ -66,6 +66,7 @@ def test_what_is_kept_is_reused_only_where_it_is_the_same(tmp_path):
     assert run(kept, **other) == run(None, **other)
 
 
+@pytest.mark.slow
 def test_a_sweep_outlives_failures_a_killed_worker_and_an_interruption(tmp_path):
     swept = "per_device_batch_size=1,2,3,4,0.5,2000000000"
     words = [sys.executable, "-m", "decode_prof", "sweep", "base.yml", *TYPED, swept, "run_name=mine"]

@@ -66,6 +66,7 @@ def test_a_long_prefill_of_a_mixture_equals_its_single_steps():
     np.testing.assert_allclose(whole, stepped, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_warm_compile_cache_brings_back_no_old_names(tmp_path):
     keys = SMALL | {"base_output_directory": str(tmp_path), "jax_cache_dir": str(tmp_path / "cache")}
     script = f"from decode_prof import run; print(*[r.scope for r in run('base.yml', {keys!r}).profile.layers])"
