@@ -13,6 +13,8 @@ settings.register_profile(
 settings.load_profile("seeded")
 os.environ.setdefault("JAX_PLATFORMS", "cpu")  # the tests expect a CPU's traces; tools/ has the accelerator check
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "6")  # a run uses one unless its mesh asks for more
+if int(os.environ.get("HF_HUB_ETAG_TIMEOUT", 0)) > 86400:  # httpcore2 overflows epoll's timeout beyond 24 days
+    os.environ["HF_HUB_ETAG_TIMEOUT"] = "86400"
 
 
 @pytest.hookimpl(wrapper=True)
